@@ -1,0 +1,52 @@
+"""Covariate shift correction in JAX. Start with `drjax.fit`; every piece of it also works on its own."""
+
+import importlib
+from types import ModuleType
+
+from drjax import bounds, conformal, diagnostics, kernels, learners, losses, risk, simulate, solvers, weights
+from drjax.base.model import Model
+from drjax.base.results import ConvergenceWarning, Info, OverlapWarning, Risk, Weights
+from drjax.procedures import folds
+from drjax.procedures.cross_validation import CrossValidation, Search, cross_validate, search
+from drjax.procedures.doubly_robust import doubly_robust
+from drjax.weights import effective_sample_size
+from drjax.workflow.fitting import fit
+from drjax.workflow.result import Fit, Selection
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "Fit",
+    "Info",
+    "Model",
+    "OverlapWarning",
+    "Risk",
+    "Search",
+    "Selection",
+    "Weights",
+    "bounds",
+    "conformal",
+    "cross_validate",
+    "diagnostics",
+    "doubly_robust",
+    "effective_sample_size",
+    "fit",
+    "folds",
+    "kernels",
+    "learners",
+    "losses",
+    "risk",
+    "search",
+    "simulate",
+    "solvers",
+    "weights",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These two import scikit-learn and matplotlib, so they wait until they are used.
+    if name in ("estimators", "plots"):
+        return importlib.import_module(f"drjax.{name}")
+    raise AttributeError(f"module 'drjax' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Result types, input checks, standardisation and array handling shared by every method."""

@@ -1,0 +1,87 @@
+"""Frozen dataclasses and functions as pytrees, so that both can cross `jit` and `vmap`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Mark a field of a `pytree` as part of its structure, not its data."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that JAX treats as a container."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+@pytree
+class _Static:
+    value: Any = static()
+
+
+@pytree
+class Bound:
+    """A function with keywords. Arrays and floats in either are traced; all else is static."""
+
+    contents: tuple[Any, dict[str, Any]]
+
+    def unpack(self) -> tuple[Callable[..., Any], dict[str, Any]]:
+        return jax.tree.map(
+            lambda node: node.value if isinstance(node, _Static) else node,
+            self.contents,
+            is_leaf=lambda node: isinstance(node, _Static | Bound),
+        )
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        function, bound = self.unpack()
+        return function(*args, **(bound | options))
+
+
+def _wrap(leaf: Any) -> Any:
+    if isinstance(leaf, jax.Array | np.ndarray | np.generic | float | Bound):
+        return leaf
+    return bind(leaf) if _is_keyword_partial(leaf) else _Static(leaf)
+
+
+def _is_keyword_partial(function: Any) -> bool:
+    return type(function) is functools.partial and not function.args
+
+
+def bind(function: Any, /, **options: Any) -> Bound:
+    """Like `functools.partial`, but a new array or float among the options doesn't recompile."""
+    if isinstance(function, Bound):
+        function, earlier = function.unpack()
+        options = earlier | options
+    elif _is_keyword_partial(function):
+        return bind(function.func, **(function.keywords | options))
+    return Bound(jax.tree.map(_wrap, (function, options), is_leaf=lambda node: isinstance(node, Bound)))
+
+
+def precise_jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+    """`jax.jit` with full-precision matrix products, which GPUs don't use by default."""
+
+    @functools.wraps(function)
+    def precise(*args: Any, **kwargs: Any) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return jax.jit(precise, **options)
+
+
+@precise_jit
+def call(function: Callable[..., T], *args: Any) -> T:
+    """Run a callable pytree, compiled once for its structure and its arguments' shapes."""
+    return function(*args)
+
+
+def take(tree: T, index: Any) -> T:
+    """One entry of a pytree whose leaves are stacked along their first axis."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,0 +1,89 @@
+"""The bounds' constants, measured on a fitted problem."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from drjax.base.arrays import Array, float_type
+from drjax.base.checks import Checks, limit_rows
+from drjax.base.model import Model, map_features
+from drjax.base.pytrees import pytree
+from drjax.base.results import effective_rows, void_unless
+from drjax.kernels.products import Expansion
+
+MAX_ROWS = 8192
+
+
+@pytree
+class Constants:
+    """Arguments for the bounds. `nu_q` and `nu_p` are the baselines' norms, and `nu_dr` is the correction's."""
+
+    m: Array
+    m_eff: Array
+    eta: Array
+    trace: Array
+    kappa: Array
+    condition: Array
+    nu_q: Array
+    nu_p: Array
+    nu_dr: Array
+    prior_norm: Array
+
+
+def _expansion(model: Model) -> Expansion:
+    expansion = getattr(model.function, "mean", model.function)
+    if not isinstance(expansion, Expansion):
+        raise ValueError("The bounds need a norm. Pass linear models, or kernel models straight from drjax.learners.")
+    return expansion
+
+
+def _kernel_problem(x: Array, models: list[Model]) -> tuple[Array, Array, list[Array], list[Array]]:
+    limit_rows("bounds.constants for a kernel", len(x), MAX_ROWS, "Pass a subsample of the rows.")
+    expansions = [_expansion(model) for model in models]
+    scaled = models[0].inputs.scaler(map_features(models[0].inputs.features, x))
+    gram = expansions[0].kernel(scaled, scaled)
+    squares = [(f.coef * (f.kernel(f.centres, f.centres) @ f.coef)).sum() for f in expansions]
+    return jnp.diagonal(gram), gram, squares, [f.offset for f in expansions]
+
+
+def _linear_problem(x: Array, models: list[Any]) -> tuple[Array, Array | None, list[Array], list[Array]]:
+    rows = jnp.asarray(map_features(models[0].inputs.features, x), float_type(x))
+    first, second, corrected = models
+    coefs = first.coef, second.coef, corrected.coef - first.coef
+    offsets = [first.intercept, second.intercept, corrected.intercept - first.intercept]
+    # With more rows than features the Gram matrix is singular.
+    gram = rows @ rows.T if len(rows) <= rows.shape[1] + 1 else None
+    return (rows**2).sum(axis=1), gram, [(coef**2).sum() for coef in coefs], offsets
+
+
+def constants(x: Any, weights: Any, unweighted: Model, weighted: Model, doubly_robust: Model) -> Constants:
+    """Measure m, m_eff, η, tr K, κ, K's condition number and the norms, for three linear or three kernel models.
+
+    An intercept counts as one more feature that is always 1. η is the largest weight seen, which can only
+    underestimate the true bound. The condition number is infinite where K is singular to rounding.
+    """
+    checks, models = Checks(), [unweighted, weighted, doubly_robust]
+    x, _ = checks.rows("x", x)
+    weights = jnp.asarray(checks.weights(weights, len(x)), float_type(x))
+    linear = all(hasattr(model, "coef") for model in models)
+    diagonal, gram, squares, offsets = (_linear_problem if linear else _kernel_problem)(x, models)
+    has_intercept = sum(abs(offset).sum() for offset in offsets) > 0
+    diagonal += has_intercept
+    condition = jnp.full((), jnp.inf, weights.dtype)
+    if gram is not None:
+        spectrum = jnp.linalg.eigvalsh(gram + has_intercept)
+        condition = jnp.where(spectrum[0] > 0, spectrum[-1] / spectrum[0], jnp.inf)
+    nu_q, nu_p, nu_dr = (jnp.sqrt(square + (offset**2).sum()) for square, offset in zip(squares, offsets, strict=True))
+    measured = Constants(
+        m=jnp.asarray(len(x), weights.dtype),
+        m_eff=effective_rows(weights),
+        eta=weights.max(),
+        trace=diagonal.sum(),
+        kappa=jnp.sqrt(diagonal.max()),
+        condition=condition,
+        nu_q=nu_q,
+        nu_p=nu_p,
+        nu_dr=nu_dr,
+        prior_norm=jnp.linalg.norm(unweighted(x)),
+    )
+    return void_unless(checks.valid, measured)

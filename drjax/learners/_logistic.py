@@ -1,0 +1,97 @@
+"""Weighted logistic regression, binary and multinomial, by Newton's method."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from drjax.base.arrays import Array
+from drjax.base.blocks import sum_blocks
+from drjax.base.checks import count, limit_rows
+from drjax.base.pytrees import bind
+from drjax.base.results import Info
+from drjax.kernels.functions import KernelFunction
+from drjax.learners._linear import Design, LinearModel, run_classifier
+from drjax.learners._pipeline import Problem, Request
+from drjax.solvers.implicit import default_tolerance
+from drjax.solvers.linalg import add_diagonal, weighted_gram
+from drjax.solvers.newton import newton
+
+MAX_COEFFICIENTS = 10_000
+
+
+def _binary_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
+    signs = 2 * y - 1
+    margins = signs * (rows @ coef + offset)
+    wrong = jax.nn.sigmoid(-margins)
+    curvature = wrong * jax.nn.sigmoid(margins) + 1e-12
+    return costs @ jax.nn.softplus(-margins), -(costs * signs * wrong) @ rows, weighted_gram(rows, costs * curvature)
+
+
+def _multinomial_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
+    classes = offset.shape[1]
+    log_chances = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
+    chances, true = jnp.exp(log_chances), y[:, None] == jnp.arange(classes)
+    spread = (rows[:, :, None] * chances[:, None, :]).reshape(len(rows), -1)
+    same_class = jnp.tile(jnp.eye(classes, dtype=rows.dtype), (rows.shape[1], 1))
+    own_class = (spread.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]
+    hessian = own_class.reshape(len(coef), -1) - weighted_gram(spread, costs)
+    gradient = rows.T @ (costs[:, None] * (chances - true))
+    return -costs @ (true * log_chances).sum(axis=1), gradient.ravel(), hessian
+
+
+def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
+    outputs = problem.offset.shape[1:]
+    terms = _multinomial_terms if outputs else _binary_terms
+    total = problem.costs.sum()
+    diagonal = penalties / total
+    if outputs:
+        limit_rows(
+            "logistic's Hessian", len(penalties) * outputs[0], MAX_COEFFICIENTS, "Use fewer features or classes."
+        )
+        # A constant added to every class changes nothing, so the intercepts need a slight pull to be unique.
+        diagonal = jnp.repeat(jnp.maximum(diagonal, jnp.finfo(total.dtype).eps ** 0.8), outputs[0])
+
+    def evaluate(coef: Array) -> tuple[Array, Array, Array]:
+        data = problem.x, problem.y, problem.offset, problem.costs / total
+        value, gradient, hessian = sum_blocks(lambda x, *rest: terms(coef, design(x), *rest), *data)
+        return value + diagonal @ coef**2 / 2, gradient + diagonal * coef, add_diagonal(hessian, diagonal)
+
+    coef, info = newton(evaluate, jnp.zeros_like(diagonal), tol=tol, max_steps=max_steps)
+    return coef.reshape(-1, *outputs), info
+
+
+def logistic(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    penalty: Any = 1.0,
+    prior: Any = None,
+    mask: Any = None,
+    fit_intercept: bool = True,
+    *,
+    classes: int = 2,
+    features: Callable[[Array], Array] | None = None,
+    kernel: str | KernelFunction | None = None,
+    bandwidth: Any = None,
+    rank: int | str | None = "auto",
+    tol: Any = None,
+    max_steps: int = 100,
+    key: Any = None,
+) -> LinearModel:
+    """Minimise mean(w · log loss) + penalty/2 · ‖f − prior‖². scikit-learn's `C` is 1 / (m · penalty).
+
+    Args:
+        y: −1/+1 or 0/1; or with `classes` above 2, the integers 0 to classes − 1.
+        classes: Above 2, the model is multinomial and gives one logit per class.
+        features, kernel, bandwidth, rank: As in `svm`.
+        tol: The relative distance from the least objective at which to take one last step.
+    """
+    request = Request(
+        x, y, weights, prior, mask, fit_intercept, features=features, classes=count("classes", classes, 2), key=key
+    )
+    tol = request.number("tol", default_tolerance(request.dtype, 1e-6, 1e-12) if tol is None else tol, at_least=0)
+    solve = bind(_solve, tol=tol, max_steps=count("max_steps", max_steps))
+    penalty = request.number("penalty", penalty, at_least=0)
+    return run_classifier("logistic", request, solve, "log", penalty, kernel, bandwidth, rank)

@@ -1,0 +1,74 @@
+"""The weighted support vector machine, linear or with a kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from drjax.base.arrays import Array
+from drjax.base.blocks import map_blocks
+from drjax.base.checks import count
+from drjax.base.pytrees import bind
+from drjax.base.results import Info, worst
+from drjax.kernels.functions import KernelFunction
+from drjax.learners._linear import Design, LinearModel, run_classifier
+from drjax.learners._pipeline import Problem, Request
+from drjax.solvers.hinge import solve_hinge
+from drjax.solvers.implicit import default_tolerance
+
+
+def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
+    rows = map_blocks(design, problem.x)
+
+    def separate(positive: Array, offset: Array) -> tuple[Array, Info]:
+        signs = jnp.where(positive, 1, -1).astype(rows.dtype)
+        return solve_hinge(
+            signs[:, None] * rows, 1 - signs * offset, problem.costs, penalties, tol=tol, max_steps=max_steps
+        )
+
+    if problem.offset.ndim == 1:
+        return separate(problem.y > 0, problem.offset)
+    each_class = problem.y == jnp.arange(problem.offset.shape[1])[:, None]
+    coef, info = jax.lax.map(lambda one: separate(*one), (each_class, problem.offset.T))
+    return coef.T, worst(info)
+
+
+def svm(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    penalty: Any = 1.0,
+    prior: Any = None,
+    mask: Any = None,
+    fit_intercept: bool = True,
+    *,
+    classes: int = 2,
+    features: Callable[[Array], Array] | None = None,
+    kernel: str | KernelFunction | None = None,
+    bandwidth: Any = None,
+    rank: int | str | None = "auto",
+    tol: Any = None,
+    max_steps: int = 100,
+    key: Any = None,
+) -> LinearModel:
+    """Minimise mean(w · max(0, 1 − y f)) + penalty/2 · ‖f − prior‖². scikit-learn's `C` is 1 / (m · penalty).
+
+    Args:
+        y: −1/+1 or 0/1; or with `classes` above 2, the integers 0 to classes − 1.
+        classes: Above 2, each class is fitted against the rest, and the model gives one margin per class.
+        features: A map from the rows to their features.
+        kernel: None for a linear model. A kernel model has no `coef`.
+        bandwidth: The kernel's σ. The default is the median distance.
+        rank: The number of Nyström features, or None for the exact kernel, which takes at most 4,096 rows. "auto"
+            is None up to 1,024 rows and 512 beyond.
+        tol: The relative duality gap: 3e-5 in float32 and 1e-9 in float64 by default.
+    """
+    request = Request(
+        x, y, weights, prior, mask, fit_intercept, features=features, classes=count("classes", classes, 2), key=key
+    )
+    tol = request.number("tol", default_tolerance(request.dtype, 3e-5, 1e-9) if tol is None else tol, at_least=0)
+    solve = bind(_solve, tol=tol, max_steps=count("max_steps", max_steps))
+    return run_classifier(
+        "svm", request, solve, "error", request.number("penalty", penalty, above=0), kernel, bandwidth, rank
+    )

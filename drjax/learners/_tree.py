@@ -1,0 +1,149 @@
+"""Weighted regression trees. scikit-learn chooses the splits; pruning, leaves and predictions are JAX's.
+
+The splits don't depend on the penalty, so a `vmap` over penalties grows one tree.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from drjax.base.arrays import Array, by_row, safe_divide
+from drjax.base.checks import count
+from drjax.base.model import Model
+from drjax.base.pytrees import pytree
+from drjax.base.results import Info, closed_form
+from drjax.base.scaling import minimal_scaler
+from drjax.learners._pipeline import Intercept, Problem, Request
+
+
+@pytree
+class _Splits:
+    """One entry per node. A leaf is its own child."""
+
+    column: Array
+    threshold: Array
+    left: Array
+    right: Array
+    depth: Array
+
+    def leaves(self, x: Array) -> Array:
+        x = lax.stop_gradient(x).astype(jnp.float32)
+
+        def descend(_: Array, nodes: Array) -> Array:
+            values = jnp.take_along_axis(x, self.column[nodes][:, None], axis=1)[:, 0]
+            return jnp.where(values <= self.threshold[nodes], self.left[nodes], self.right[nodes])
+
+        return lax.fori_loop(0, self.depth, descend, jnp.zeros(len(x), jnp.int32))
+
+
+@pytree
+class _Tree:
+    splits: _Splits
+    values: Array
+
+    def __call__(self, x: Array) -> Array:
+        scores = self.values[self.splits.leaves(x)]
+        return jnp.where(by_row(jnp.isfinite(x).all(axis=1), scores), scores, jnp.nan)
+
+
+def _grow(
+    x: Array, y_bits: Array, weight_bits: Array, *, dtype: Any, nodes: int, max_depth: int | None, min_leaf: int
+) -> tuple[_Splits, Array]:
+    """The unpruned splits, and by how much each lowers Σ w (y − f)²."""
+    import sklearn.tree
+
+    x = np.asarray(x)
+    y, weights = (np.ascontiguousarray(bits).view(dtype).reshape(len(x), -1) for bits in (y_bits, weight_bits))
+    kept = weights[:, 0] > 0
+    column, threshold, gain = np.zeros(nodes, np.int32), np.zeros(nodes, np.float32), np.zeros(nodes, np.float32)
+    left, right, depth = np.arange(nodes, dtype=np.int32), np.arange(nodes, dtype=np.int32), 0
+    if kept.any() and all(np.isfinite(array).all() for array in (x, y, weights)):
+        grower = sklearn.tree.DecisionTreeRegressor(max_depth=max_depth, min_samples_leaf=min_leaf, random_state=0)
+        with sklearn.config_context(skip_parameter_validation=True):
+            grown = grower.fit(x[kept], y[kept], weights[kept, 0], check_input=False).tree_
+        inner = np.flatnonzero(grown.children_left >= 0)
+        column[inner], left[inner], right[inner] = (
+            field[inner] for field in (grown.feature, grown.children_left, grown.children_right)
+        )
+        # Rounded down, a threshold sends every float32 the same way as the original does.
+        threshold[inner] = rounded = grown.threshold[inner].astype(np.float32)
+        threshold[inner] = np.where(rounded > grown.threshold[inner], np.nextafter(rounded, -np.inf), rounded)
+        error = grown.impurity * grown.weighted_n_node_samples
+        gain[inner] = np.maximum(error[inner] - error[left[inner]] - error[right[inner]], 0)
+        depth = grown.max_depth
+    return _Splits(column, threshold, left, right, np.int32(depth)), gain
+
+
+def _prune(splits: _Splits, gain: Array, price: Array) -> tuple[_Splits, Array]:
+    """Keep the subtrees whose gains pay the price of their extra leaves. Also gives the root's surplus."""
+    nodes = jnp.arange(len(gain), dtype=jnp.int32)
+    net = jnp.where(splits.left == nodes, -jnp.inf, gain - price)
+
+    def surplus(_: Array, below: Array) -> Array:
+        return net + jnp.maximum(below[splits.left], 0) + jnp.maximum(below[splits.right], 0)
+
+    worth = lax.fori_loop(0, splits.depth, surplus, net)
+    left, right = (jnp.where(worth >= 0, child, nodes) for child in (splits.left, splits.right))
+    return _Splits(splits.column, splits.threshold, left, right, splits.depth), jnp.maximum(worth[0], 0)
+
+
+def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: int) -> tuple[_Tree, Info]:
+    dtype, most = problem.x.dtype, max(2 * (len(problem.x) // min_leaf), 1)
+    nodes = most if max_depth is None else min(most, 2 ** (max_depth + 1))
+    integers, floats = jax.ShapeDtypeStruct((nodes,), jnp.int32), jax.ShapeDtypeStruct((nodes,), jnp.float32)
+    x, y, weights, price = lax.stop_gradient(
+        (problem.x, problem.y, problem.weights, penalty * problem.mask.sum(dtype=dtype))
+    )
+    splits, gain = jax.pure_callback(
+        functools.partial(_grow, dtype=dtype, nodes=nodes, max_depth=max_depth, min_leaf=min_leaf),
+        (_Splits(integers, floats, integers, integers, jax.ShapeDtypeStruct((), jnp.int32)), floats),
+        x.astype(jnp.float32),
+        # As bits, because the callback's thread doesn't share a local `enable_x64` and would round them.
+        lax.bitcast_convert_type(y, jnp.uint32),
+        lax.bitcast_convert_type(weights, jnp.uint32),
+        vmap_method="sequential",
+    )
+    splits, surplus = _prune(splits, gain.astype(dtype), price)
+    leaves = splits.leaves(problem.x)
+    totals = jax.ops.segment_sum(by_row(problem.weights, y) * problem.y, leaves, nodes)
+    values = safe_divide(totals, by_row(jax.ops.segment_sum(problem.weights, leaves, nodes), totals))
+    if problem.intercept is Intercept.PENALIZED:
+        # With a prior even the first leaf has to pay its way.
+        values *= surplus + ((weights @ y) ** 2).mean() / weights.sum() >= price
+    return _Tree(splits, values), closed_form(values)
+
+
+def tree(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    penalty: Any = 0.0,
+    prior: Any = None,
+    mask: Any = None,
+    *,
+    max_depth: int | None = None,
+    min_leaf: int = 1,
+) -> Model:
+    """A regression tree on y − prior, pruned to minimise mean(w · (y − f)²) + penalty · leaves.
+
+    For weights with mean 1 the penalty is scikit-learn's `ccp_alpha`. Gradients reach the labels and weights through
+    the leaves' values; the splits are constants.
+
+    Args:
+        max_depth: The most splits on a path from the root.
+        min_leaf: The fewest rows of positive weight in a leaf.
+    """
+    request = Request(x, y, weights, prior, mask)
+    return request.run(
+        "tree",
+        _solve,
+        minimal_scaler(request.x, request.mask, request.dtype),  # so that thresholds match scikit-learn's
+        Model,
+        penalty=request.number("penalty", penalty, at_least=0),
+        max_depth=None if max_depth is None else count("max_depth", max_depth),
+        min_leaf=count("min_leaf", min_leaf),
+    )

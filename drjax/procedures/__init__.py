@@ -1,0 +1,1 @@
+"""Procedures that see learners only as functions: the two-step fit, cross-validation and selection."""

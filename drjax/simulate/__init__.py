@@ -1,0 +1,19 @@
+"""Simulation studies: a general sweep, the paper's synthetic experiment, and its biased sampling of real tables."""
+
+from drjax.simulate._bias import BiasedSample, alpha_at_quantile, biased_sample, find_alpha, first_component
+from drjax.simulate._sweep import sweep
+from drjax.simulate._synthetic import READINGS, Reading, SyntheticSweep, synthetic_data, synthetic_sweep
+
+__all__ = [
+    "READINGS",
+    "BiasedSample",
+    "Reading",
+    "SyntheticSweep",
+    "alpha_at_quantile",
+    "biased_sample",
+    "find_alpha",
+    "first_component",
+    "sweep",
+    "synthetic_data",
+    "synthetic_sweep",
+]

@@ -1,0 +1,149 @@
+"""Many independent trials of many settings: vmapped in chunks, and sharded over devices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from drjax.base.arrays import Array, is_traced, to_device
+from drjax.base.batching import batch_size_within, batched_map
+from drjax.base.checks import as_array, count
+from drjax.base.pytrees import Bound, bind, precise_jit, pytree, take
+from drjax.base.sampling import seed_of
+
+# A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
+_CPU_MEMORY = 1 << 25
+_ACCELERATOR_MEMORY = 1 << 31
+
+
+@pytree
+class _Study:
+    generate: Bound
+    estimate: Bound
+    key: Array
+    settings: Any
+
+    def trial(self, position: tuple[Array, Array]) -> Any:
+        setting, trial = position
+        key = jax.random.fold_in(jax.random.fold_in(self.key, setting), trial)
+        return self.estimate(self.generate(key, take(self.settings, setting)))
+
+
+_trial = precise_jit(_Study.trial)
+
+
+@functools.partial(jax.jit, static_argnames=("chunk", "mesh"))
+def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: int, mesh: Mesh | None) -> Any:
+    """`chunk` trials on each device. Those past the end repeat the last."""
+
+    def run(study: _Study, first: Array, trials: Array, total: Array) -> Any:
+        index = jnp.minimum(first + jnp.arange(chunk, dtype=jnp.int32), total - 1)
+        return jax.vmap(_trial, (None, 0))(study, jnp.divmod(index, trials))
+
+    if mesh is None:
+        return run(study, start, trials, total)
+
+    def run_shard(study: _Study, start: Array, *sizes: Array) -> Any:
+        return run(study, start + chunk * jax.lax.axis_index("trials"), *sizes)
+
+    whole, split = PartitionSpec(), PartitionSpec("trials")
+    results = jax.shard_map(run_shard, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)(
+        study, start, trials, total
+    )
+    return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, whole))
+
+
+def _run_chunks(study: _Study, total: int, trials: int, chunk: int, devices: Sequence[Any], progress: bool) -> Any:
+    from tqdm.auto import tqdm  # slow to import
+
+    mesh = Mesh(np.array(devices), ("trials",)) if len(devices) > 1 else None
+    placed = jax.tree.map(np.asarray, study) if mesh else jax.device_put(study, devices[0])
+    stride, outputs = chunk * len(devices), None
+
+    def launch(start: int) -> Any:
+        return _run_chunk(placed, np.int32(start), np.int32(trials), np.int32(total), chunk, mesh)
+
+    pending = launch(0)
+    with tqdm(total=total, unit="trial", delay=3, disable=not progress or jax.process_index() > 0) as bar:
+        for start in range(0, total, stride):
+            results, size = pending, min(stride, total - start)
+            # The next chunk runs while this one is copied out.
+            pending = launch(start + stride) if start + stride < total else None
+            if outputs is None:
+                outputs = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape[1:]), leaf.dtype), results)
+            for output, result in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
+                output[start : start + size] = np.asarray(result)[:size]
+            bar.update(size)
+    return outputs
+
+
+def _checked_settings(settings: Any) -> tuple[Any, int]:
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list | range) or (isinstance(node, tuple) and all(map(np.isscalar, node)))
+
+    settings = jax.tree.map(lambda leaf: as_array("settings", leaf), settings, is_leaf=is_array)
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(settings)}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise ValueError(
+            "settings must be a non-empty array, or a pytree of arrays of one length. Give one entry each."
+        )
+    return settings, lengths.pop()[0]
+
+
+def sweep(
+    key: Any,
+    generate: Callable[[jax.Array, Any], Any],
+    estimate: Callable[[Any], Any],
+    settings: Any,
+    trials: int = 30,
+    *,
+    chunk_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+    progress: bool = True,
+) -> Any:
+    """Run `estimate(generate(key, setting))` for `trials` independent keys at each setting.
+
+    A trial's key depends only on its setting's position and its own number. So, up to rounding, its result doesn't
+    depend on the chunk size, the devices or the number of trials.
+
+    Args:
+        generate, estimate: Pure functions for one trial. Pass the same objects again to reuse their compilation.
+        settings: An array with one entry per setting, or a pytree of such arrays.
+        chunk_size: How many trials one device vmaps at once. The default keeps a chunk to about 32 MB on a CPU and 2 GB
+            on an accelerator, so memory grows only with the output.
+        devices: Those to shard the trials over. The default is all of them, in all processes.
+        progress: Show a progress bar once a run has taken three seconds.
+
+    Returns:
+        What `estimate` returns, with two leading axes: (settings, trials).
+
+    >>> def generate(key, scale):
+    ...     return scale * jax.random.normal(key, (100,))
+    >>> print(sweep(jax.random.key(0), generate, jnp.std, [1.0, 3.0], trials=200).mean(axis=1).round(1))
+    [1. 3.]
+    """
+    seed_of(key)
+    key = jax.random.key(0) if key is None else key
+    key = jax.random.key_data(key) if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key
+    settings, length = _checked_settings(settings)
+    total = length * count("trials", trials)
+    if total >= 2**30:
+        raise ValueError(f"A sweep takes fewer than 2³⁰ trials in all, not {total:,}. Split it, with different keys.")
+    devices = list(devices or jax.devices())
+    study = _Study(bind(generate), bind(estimate), key, settings)
+    if chunk_size is None:
+        memory = _CPU_MEMORY if devices[0].platform == "cpu" else _ACCELERATOR_MEMORY
+        most = batch_size_within(memory, _trial, study, (np.int32(0), np.int32(0)))
+        # Powers of two, so that a slightly different number of trials doesn't compile again.
+        chunk_size = min(1 << most.bit_length() - 1, 1 << (-(-total // len(devices)) - 1).bit_length())
+    chunk = min(count("chunk_size", chunk_size), 2 * total)
+
+    if is_traced(study, jnp.zeros(())):
+        outputs = batched_map(functools.partial(_trial, study), jnp.divmod(jnp.arange(total), trials), chunk)
+    else:
+        outputs = _run_chunks(study, total, trials, chunk, devices, progress)
+    return jax.tree.map(lambda leaf: to_device(leaf.reshape(length, trials, *leaf.shape[1:])), outputs)

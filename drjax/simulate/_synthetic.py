@@ -1,0 +1,120 @@
+"""The paper's synthetic experiment, y = −x + x³ + noise (Equation 16), under each reading of its text."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from drjax import losses
+from drjax.base.arrays import Array, float_type, namespace
+from drjax.base.checks import Checks, as_array, choice, count
+from drjax.base.pytrees import bind, pytree, static, take
+from drjax.base.results import effective_rows
+from drjax.learners import ridge
+from drjax.procedures.folds import deal_folds
+from drjax.procedures.tuning import Data, Recipe, correct, refit_baselines, tune
+from drjax.simulate._sweep import sweep
+from drjax.weights import kliep
+
+PENALTIES = np.logspace(-6, 2, 9)
+FOLDS = 5
+
+
+class Reading(NamedTuple):
+    """Which sample is N(shift, width²) while the other is N(0, 1), the model's degree, and the two standard deviations."""
+
+    narrow: str
+    degree: int
+    width: float = 0.3
+    noise: float = 0.3
+
+
+READINGS = {
+    "matching": Reading("target", 3),
+    "literal": Reading("source", 1),
+    "literal_variance": Reading("source", 1, 0.3**0.5, 0.3**0.5),
+    "literal_cubic": Reading("source", 3),
+    "matching_line": Reading("target", 1),
+}
+
+
+@pytree
+class SyntheticSweep:
+    """m_eff, and each estimator's root mean squared error on the target, all of shape (shifts, trials); and m."""
+
+    effective_sample_size: Array
+    unweighted: Array
+    weighted: Array
+    doubly_robust: Array
+    rows: int = static()
+
+
+def synthetic_data(
+    key: jax.Array, shift: Any, width: Any = 0.3, noise: Any = 0.3, narrow: str = "target", rows: int = 300
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """One trial's x, y, x_target and y_target."""
+    narrow_source = choice("narrow", narrow, {"source": True, "target": False})
+    broad, tight, *errors = jax.random.normal(key, (4, rows), jnp.result_type(shift, float))
+    x, x_target = (shift + width * tight, broad) if narrow_source else (broad, shift + width * tight)
+    return x, x**3 - x + noise * errors[0], x_target, x_target**3 - x_target + noise * errors[1]
+
+
+def _generate(key: jax.Array, setting: tuple[Array, Array], **options: Any) -> tuple[jax.Array, ...]:
+    return synthetic_data(key, *setting, **options)
+
+
+def _compare(trial: tuple[Array, ...], degree: int) -> tuple[Array, ...]:
+    x, y, x_target, y_target = trial
+    weights = kliep(x, x_target).values
+    features, target_features = (
+        jnp.stack([rows**power for power in range(1, degree + 1)], axis=1) for rows in (x, x_target)
+    )
+    grid = {"penalty": jnp.asarray(PENALTIES, x.dtype)}
+    recipe = Recipe(bind(ridge), bind(ridge), grid, grid, "squared")
+    data = Data(features, y, jnp.ones_like(y), weights + 1e-6, jnp.ones(len(y), bool))
+    paths = tune(recipe, data, deal_folds(data.mask, FOLDS, np.uint32(0)))
+    unweighted, weighted = refit_baselines(recipe, data, paths)
+    models = unweighted, weighted, correct(recipe, data, unweighted, take(grid, paths.best_corrected))
+    return effective_rows(weights), *(
+        losses.squared(y_target, model(target_features)).mean() ** 0.5 for model in models
+    )
+
+
+def synthetic_sweep(
+    key: Any,
+    shifts: Any,
+    trials: int = 30,
+    *,
+    reading: str | Reading = "matching",
+    widths: Any = None,
+    rows: int = 300,
+    **options: Any,
+) -> SyntheticSweep:
+    """Compare the unweighted, weighted and doubly robust fits as the shift grows, as in the paper's Figure 3.
+
+    Each trial draws `rows` source and target rows, estimates KLIEP weights over 5 bandwidths, and tunes three ridge
+    fits over 9 penalties by 5 folds.
+
+    Args:
+        shifts: The narrow sample's means.
+        reading: A name in `READINGS`, or your own `Reading`. "matching" (narrow target, cubic features) has the paper's
+            shape; "literal" (narrow source, a straight line) follows its words.
+        widths: The narrow sample's standard deviation, one for each shift, in place of the reading's.
+        options: Those of `sweep`.
+    """
+    checks = Checks()
+    reading = reading if isinstance(reading, Reading) else choice("reading", reading, READINGS)
+    shifts = checks.vector("shifts", as_array("shifts", shifts).reshape(-1))
+    shifts = shifts.astype(float_type(shifts))
+    widths = as_array("widths", reading.width if widths is None else widths)
+    widths = checks.vector(
+        "widths", namespace(widths).full(len(shifts), widths) if widths.ndim == 0 else widths, len(shifts)
+    )
+    checks.require(widths > 0, "widths has values that aren't positive. Pass standard deviations.")
+    generate = bind(_generate, noise=reading.noise, narrow=reading.narrow, rows=count("rows", rows, FOLDS))
+    compare = bind(_compare, degree=count("degree", reading.degree))
+    size, unweighted, weighted, corrected = sweep(
+        key, generate, compare, (shifts, widths.astype(shifts.dtype)), trials, **options
+    )
+    return SyntheticSweep(size, unweighted, weighted, corrected, rows)

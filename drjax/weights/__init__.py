@@ -1,0 +1,35 @@
+"""Estimates of target density over source density, at the source rows.
+
+Every estimator is called as `estimator(x_source, x_target, **options)` and returns `Weights`. All take:
+
+- `source_mask`, `target_mask`: booleans that leave rows out, for samples of varying size under `vmap`.
+- `key`: a JAX key for the choice of centres and folds. None is a fixed key.
+
+Columns are standardised by the pooled mean and standard deviation unless `standardize=False`, and a `bandwidth` is in
+those units.
+"""
+
+from drjax.weights._auto import auto
+from drjax.weights._classifier import classifier
+from drjax.weights._gaussian import gaussian
+from drjax.weights._kliep import kliep, prm, prm_penalty
+from drjax.weights._kmm import kmm
+from drjax.weights._transforms import clip, effective_sample_size, flatten, pareto_smooth, pareto_tail_index, truncate
+from drjax.weights._ulsif import ulsif
+
+__all__ = [
+    "auto",
+    "classifier",
+    "clip",
+    "effective_sample_size",
+    "flatten",
+    "gaussian",
+    "kliep",
+    "kmm",
+    "pareto_smooth",
+    "pareto_tail_index",
+    "prm",
+    "prm_penalty",
+    "truncate",
+    "ulsif",
+]

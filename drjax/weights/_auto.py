@@ -1,0 +1,147 @@
+"""The default weights: several models of the log ratio, blended by how well they classify held-out rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from drjax.base.arrays import Array, pad, shares
+from drjax.base.pytrees import bind, pytree
+from drjax.base.results import Info, Weights
+from drjax.base.sampling import Subsample
+from drjax.kernels.functions import Kernel, unit_gaussian
+from drjax.kernels.nystrom import Nystrom, nystrom_map
+from drjax.solvers.linalg import add_diagonal, weighted_gram
+from drjax.weights._domains import Domains, affordable_rows
+from drjax.weights._held_out import moments
+from drjax.weights._outliers import Tamed, tame, taper
+from drjax.weights._pipeline import Estimate, Request, Samples
+
+CANDIDATES = ("uniform", "linear", "few_columns", "quadratic", "wide_kernel", "focused_kernel", "narrow_kernel")
+_EXTRA = 44  # features that each candidate adds to the linear ones: 8 components and their 36 products
+_COMPONENTS = 8
+
+
+@pytree
+class _Dictionary:
+    """The features of every candidate but the first, at one common width so that one solver fits them all."""
+
+    tamed: Tamed
+    squared_columns: Array
+    components: Array
+    metrics: Array
+    nystroms: Nystrom
+
+    def extras(self, z: Array) -> Array:
+        scores = z @ self.components
+        first, second = np.triu_indices(scores.shape[1])
+        products = scores[:, first] * scores[:, second] - (first == second)
+        polynomial = [z[:, :0], z[:, self.squared_columns] ** 2 - 1, jnp.concatenate([scores, products], axis=1)]
+        padded = jnp.stack([jnp.pad(part, ((0, 0), (0, _EXTRA - part.shape[1]))) for part in polynomial])
+        return jnp.concatenate([padded, jax.vmap(lambda metric, bumps: bumps(z * metric))(self.metrics, self.nystroms)])
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        z = self.tamed(x)
+        return jnp.concatenate([jnp.ones_like(z[:, :1]), z], axis=1), self.extras(z)
+
+
+@pytree
+class _Blend:
+    dictionary: _Dictionary
+    linear_coef: Array
+    extra_coef: Array
+
+    def __call__(self, x: Array) -> Array:
+        linear, extras = self.dictionary(x)
+        return linear @ self.linear_coef + jnp.einsum("cnk,ck->n", extras, self.extra_coef)
+
+
+def _column_evidence(domains: Domains, z: Array) -> Array:
+    """For each column, the largest squared z-score among four shapes of difference between the samples."""
+    on_source, on_target = domains.split(jnp.stack([z, z**2, jnp.cos(2 * z), jnp.sin(2 * z)]).swapaxes(1, 2))
+    (source_mean, source_variance), (target_mean, target_variance) = (
+        moments(on_source, domains.source),
+        moments(on_target, domains.target),
+    )
+    return ((target_mean - source_mean) ** 2 / (source_variance + target_variance + 1e-6)).max(axis=0)
+
+
+def _principal_components(rows: Array, shares: Array) -> Array:
+    """The leading directions of the pooled rows, each scaled to unit variance."""
+    covariance = weighted_gram(rows - shares @ rows, shares)
+    # Distinct eigenvalues keep the gradient finite when columns are constant or repeated.
+    spread = add_diagonal(covariance, np.linspace(1e-3, 2e-3, len(covariance), dtype=rows.dtype))
+    variances, directions = jnp.linalg.eigh(spread)
+    return (directions * lax.rsqrt(variances + 1e-2))[:, -_COMPONENTS:]
+
+
+def _build_dictionary(samples: Samples, domains: Domains) -> _Dictionary:
+    tamed = tame(domains.source.join(domains.target))
+    z = tamed(domains.x)
+    columns = z.shape[1]
+    evidence = _column_evidence(domains, z)
+    relevance = jnp.sqrt(jnp.maximum(evidence - 2 * np.log(4 * columns).item() - 2, 0) + 1e-3 / columns)
+    focus = jnp.sqrt(relevance / relevance.sum())
+    metrics = jnp.stack([jnp.full_like(focus, columns**-0.5), focus / 0.8, focus / 0.35])
+
+    centres = samples.pooled(_EXTRA)
+    kernel = Kernel(bind(unit_gaussian), jnp.ones((), z.dtype))
+    nystroms = jax.vmap(
+        lambda metric: nystrom_map(
+            kernel, Subsample(pad(tamed(centres.x), _EXTRA) * metric, centres.index, centres.count)
+        )
+    )(metrics)
+    squared_columns = jnp.arange(columns) if columns <= _EXTRA else lax.top_k(evidence, _EXTRA)[1]
+    components = _principal_components(z, shares(domains.mask, z.dtype))
+    return _Dictionary(tamed, squared_columns, components, metrics, nystroms)
+
+
+def _priors(columns: int, dtype: Any) -> tuple[Array, Array]:
+    """Each candidate's penalty groups and thresholds. A sparse part keeps only the features that stand out."""
+    sparse_linear = np.array([False, True, False, False, True, True])
+    sparse_extra = np.array([False, True, True, False, False, False])
+    part = np.repeat([0, 1, 2], [1, columns, _EXTRA])
+    sparse = np.stack([np.zeros(6, bool), sparse_linear, sparse_extra], axis=1)[:, part]
+    thresholds = np.where(sparse, 2 * np.log(2 * columns) + 1, 1.5)
+    return np.where(sparse, 3 + np.arange(len(part)), part), thresholds.astype(dtype)
+
+
+def _blend_candidates(samples: Samples) -> Estimate:
+    columns = samples.source.shape[1]
+    domains = Domains(*samples.thinned(affordable_rows(columns + _EXTRA)))
+    dictionary = _build_dictionary(samples, domains)
+    linear, extras = dictionary(domains.x)
+
+    def fit(extra: Array, groups: Array, thresholds: Array) -> Any:
+        return domains.fit(jnp.concatenate([linear, extra], axis=1), domains.mask, groups, thresholds)
+
+    fits = lax.map(lambda candidate: fit(*candidate), (extras, *_priors(columns, linear.dtype)))
+    losses = domains.log_loss(jnp.concatenate([jnp.zeros_like(fits.held_out[:1]), fits.held_out]))
+    usable = jnp.append(True, fits.info.converged)
+    # Half the log likelihood ratio, since held-out scores are noisy and near-ties are better averaged.
+    blend = jax.nn.softmax(jnp.where(usable, -losses / 2, -jnp.inf))
+    shifted = domains.differ(blend[1:] @ fits.held_out)
+
+    coef = blend[1:, None] * fits.coef
+    function = taper(_Blend(dictionary, coef[:, : columns + 1].sum(axis=0), coef[:, columns + 1 :]), domains.target)
+    info = Info(fits.info.converged.any(), fits.info.steps.max(), blend[1:] @ fits.info.residual)
+    settings = dict(zip(CANDIDATES, jnp.where(shifted, blend, np.arange(len(blend)) == 0), strict=True))
+    return Estimate(function, info, settings, logarithmic=True, shifted=shifted)
+
+
+def auto(x_source: Any, x_target: Any, *, source_mask: Any = None, target_mask: Any = None, key: Any = None) -> Weights:
+    """Weights with nothing to tune, and the default of `fit`.
+
+    Six logistic models of the log ratio compete with uniform weights: linear in all columns, linear and quadratic in a
+    few columns, quadratic in the leading components, and Gaussian kernels at three bandwidths. Each is scored by its
+    leave-one-out log loss on source and target rows alike, and they are blended by that score. `settings` holds each
+    one's share. If the held-out rows can't be told apart, the weights are uniform.
+
+    >>> rng = np.random.default_rng(0)
+    >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
+    >>> print(f"{np.mean(auto(source, target).values * source):.1f}")
+    1.0
+    """
+    return Request(x_source, x_target, source_mask, target_mask, key).run("auto", _blend_candidates)

@@ -1,0 +1,225 @@
+"""KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a norm penalty to it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from drjax.base.arrays import Array, safe_sqrt
+from drjax.base.blocks import each_block
+from drjax.base.checks import count
+from drjax.base.pytrees import pytree
+from drjax.base.results import Weights
+from drjax.base.sampling import Subsample
+from drjax.kernels.bandwidths import typical_distance
+from drjax.kernels.functions import squared_distances
+from drjax.kernels.nystrom import check_rank
+from drjax.solvers.implicit import default_tolerance
+from drjax.solvers.mixture import approximate_mixtures, solve_mixture
+from drjax.weights._held_out import fold_of, tells_apart
+from drjax.weights._pipeline import Estimate, Request, Samples
+
+BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
+_SEARCH_ROWS = 1024
+_SEARCH_STEPS = 16
+_UNUSED = -1e30
+
+
+@pytree
+class _LogMixture:
+    """log Σ exp(log_coefⱼ − ‖x − centreⱼ‖² / 2σ²), which can't underflow however far x is from the centres."""
+
+    centres: Array
+    bandwidth: Array
+    log_coef: Array
+
+    def terms(self, x: Array) -> Array:
+        return self.log_coef - squared_distances(x, self.centres) / (2 * self.bandwidth**2)
+
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.logsumexp(self.terms(x), axis=1)
+
+
+def _relative(log_terms: Array) -> tuple[Array, Array]:
+    """Each row's terms over its largest, and the log of that largest."""
+    peak = lax.stop_gradient(log_terms.max(axis=-1))
+    return jnp.exp(log_terms - peak[..., None]), peak
+
+
+def _rescaled_basis(
+    centres: Subsample, bandwidth: Array, log_means: Array, penalty: Array | None
+) -> tuple[_LogMixture, Array, Array | None]:
+    """Basis functions scaled so that coefficients are of order 1, with their source means and their penalty matrix."""
+    log_scale = log_means if penalty is None else jnp.logaddexp(log_means, jnp.log(safe_sqrt(penalty) + 1e-12))
+    log_scale = lax.stop_gradient(log_scale)
+    basis = _LogMixture(centres.x, bandwidth, jnp.where(centres.mask, -log_scale, _UNUSED))
+    quadratic = None if penalty is None else penalty * jnp.exp(basis.terms(centres.x) + basis.log_coef[:, None])
+    return basis, jnp.where(centres.mask, jnp.exp(log_means - log_scale), 1), quadratic
+
+
+def _choose_bandwidth(
+    samples: Samples, centres: Subsample, bandwidths: Array, penalty: Array | None, folds: int
+) -> tuple[Array, Array]:
+    """The bandwidth with the best held-out likelihood, and whether it shows any shift.
+
+    Source rows are held out too. Otherwise narrow kernels win by fitting the gaps between them.
+    """
+    source, target = samples.thinned(_SEARCH_ROWS)
+    held_source, held_target = (
+        fold_of(rows, samples.seed, folds) == jnp.arange(folds)[:, None] for rows in (source, target)
+    )
+    source_shares, target_shares = (
+        (kept := ~held & rows.mask) / kept.sum(axis=1, keepdims=True).astype(centres.x.dtype)
+        for held, rows in ((held_source, source), (held_target, target))
+    )
+    centre_held = (held_target & target.mask).astype(centres.x.dtype) @ (target.index[:, None] == centres.index) > 0
+    allowed = centres.mask & (~centre_held | (centres.count == 1))
+    distances = jnp.where(source.mask[:, None], squared_distances(source.x, centres.x), jnp.inf)
+    nearest = distances.min(axis=0)
+
+    def held_out(bandwidth: Array) -> tuple[Array, Array]:
+        on_source = jnp.exp((nearest - distances) / (2 * bandwidth**2))
+        means = source.shares @ on_source
+        log_means = jnp.log(means) - nearest / (2 * bandwidth**2)
+        basis, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
+        on_source *= costs / means
+        on_target, peaks = _relative(basis.terms(target.x))
+        fold_costs = source_shares @ on_source + 1e-12
+        mixtures = approximate_mixtures(on_target, target_shares, fold_costs, quadratic, allowed, _SEARCH_STEPS)
+        source_ratio = (held_source * (mixtures @ on_source.T)).sum(axis=0)
+        target_ratio = (held_target * (mixtures @ on_target.T)).sum(axis=0)
+        mean = source.shares @ source_ratio + 1e-30
+        return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)
+
+    source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
+    best = jnp.argmax(jnp.nan_to_num(target_logs @ target.shares, nan=-jnp.inf))
+    source_chance = source_ratios[best] / (1 + source_ratios[best])
+    return best, tells_apart(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
+
+
+def _log_source_means(samples: Samples, centres: Array, bandwidth: Array) -> Array:
+    """log mean(k(source, centre)) for each centre."""
+    bumps = _LogMixture(centres, bandwidth, jnp.zeros((), centres.dtype))
+
+    def log_sums(x: Array, mask: Array) -> Array:
+        return jax.nn.logsumexp(jnp.where(mask[:, None], bumps.terms(x), _UNUSED), axis=0)
+
+    total = jax.nn.logsumexp(each_block(log_sums, samples.source, samples.source_mask), axis=0)
+    return total - jnp.log(samples.source_mask.sum(dtype=centres.dtype))
+
+
+def _likelihood_ratio(
+    samples: Samples,
+    bandwidths: Array | None,
+    penalty: Array | None,
+    basis: int,
+    folds: int,
+    tol: Array,
+    max_steps: int,
+) -> Estimate:
+    centres = samples.target_pilot.thin(basis, samples.seed)
+    if bandwidths is None:
+        bandwidths = typical_distance(samples.pooled(256), samples.seed) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
+    best, shifted = 0, True
+    if len(bandwidths) > 1:
+        best, shifted = _choose_bandwidth(*lax.stop_gradient((samples, centres, bandwidths, penalty)), folds)
+    bandwidth = bandwidths[best]
+
+    log_means = _log_source_means(samples, centres.x, bandwidth)
+    scaled, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
+    mixture, info = solve_mixture(
+        lambda x: _relative(scaled.terms(x))[0],
+        samples.target,
+        samples.target_shares,
+        costs,
+        jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic,
+        tol=tol,
+        max_steps=max_steps,
+    )
+    function = _LogMixture(centres.x, bandwidth, scaled.log_coef + jnp.log(mixture))
+    settings = {"bandwidth": bandwidth} | ({} if penalty is None else {"penalty": penalty})
+    return Estimate(function, info, settings, logarithmic=True, shifted=shifted)
+
+
+def _run(
+    name: str, request: Request, bandwidth: Any, basis: int, folds: int, tol: Any, max_steps: int, **settings: Any
+) -> Weights:
+    return request.run(
+        name,
+        _likelihood_ratio,
+        bandwidths=request.candidates("bandwidth", bandwidth, above=0),
+        basis=check_rank(basis, "basis"),
+        folds=count("folds", folds, 2),
+        tol=request.number("tol", default_tolerance(request.dtype, 1e-5, 1e-10) if tol is None else tol, at_least=0),
+        max_steps=count("max_steps", max_steps),
+        **settings,
+    )
+
+
+def kliep(
+    x_source: Any,
+    x_target: Any,
+    *,
+    bandwidth: Any = None,
+    basis: int = 100,
+    folds: int = 5,
+    standardize: bool = True,
+    tol: Any = None,
+    max_steps: int = 100,
+    source_mask: Any = None,
+    target_mask: Any = None,
+    key: Any = None,
+) -> Weights:
+    """Maximise the target's mean log ratio over non-negative sums of Gaussian bumps that average 1 on the source.
+
+    Args:
+        bandwidth: One value, or several to choose from by cross-validation. The default is five, from 0.15 to 1.2
+            times the median distance. A search that finds no shift on held-out rows gives uniform weights.
+        basis: The number of bumps, centred on target rows.
+        folds: The number of folds in the search.
+        tol: How far the mean log ratio may be from its maximum: 1e-5 in float32 and 1e-10 in float64 by default.
+
+    >>> rng = np.random.default_rng(0)
+    >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
+    >>> print(f"{np.mean(kliep(source, target).values * source):.1f}")
+    1.0
+    """
+    request = Request(x_source, x_target, source_mask, target_mask, key)
+    return _run("kliep", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=None)
+
+
+def prm_penalty(m: Any, tau: Any = 1.0, constant: Any = 1.0) -> Array:
+    """The schedule γ = c · m ^ (−2 / (2 + τ)) that Theorems 3 and 4 assume."""
+    return constant * m ** (-2 / (2 + tau))
+
+
+def prm(
+    x_source: Any,
+    x_target: Any,
+    *,
+    bandwidth: Any = None,
+    penalty: Any = None,
+    basis: int = 100,
+    folds: int = 5,
+    standardize: bool = True,
+    tol: Any = None,
+    max_steps: int = 100,
+    source_mask: Any = None,
+    target_mask: Any = None,
+    key: Any = None,
+) -> Weights:
+    """Penalised risk minimisation: minimise mean g(source) − mean log g(target) + γ/2 ‖g‖², then rescale to mean 1.
+
+    The norm is the Gaussian kernel's, and g is a non-negative sum of bumps, as in `kliep`, whose options this shares.
+
+    Args:
+        penalty: γ. The default is `prm_penalty(m, constant=0.1)`.
+    """
+    request = Request(x_source, x_target, source_mask, target_mask, key)
+    if penalty is None:
+        mask = request.samples[0][1]
+        penalty = prm_penalty(1.0 * (request.rows if mask is None else mask.sum()), constant=0.1)
+    penalty = request.number("penalty", penalty, at_least=0)
+    return _run("prm", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=penalty)

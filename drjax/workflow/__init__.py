@@ -1,0 +1,1 @@
+"""`fit`: from two tables to a corrected model, its expected error, and the reasons."""
