@@ -18,7 +18,7 @@ from drjax.base.scaling import fit_scaler
 from drjax.kernels.bandwidths import with_bandwidth
 from drjax.kernels.functions import Kernel, unit_gaussian
 from drjax.kernels.nystrom import default_rank, nystrom_map
-from drjax.overlap import NO_OVERLAP, outside_share
+from drjax.overlap import NO_OVERLAP, survey
 from drjax.tails import reliable_tail_index, tail_index
 
 __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outside_support", "shift_test"]
@@ -39,7 +39,7 @@ class ShiftTest:
 
 @pytree
 class Balance:
-    """Target mean less source mean for each of the `columns`, in standard deviations, `before` and `after` weighting."""
+    """Target mean less source mean for each of the `columns`, in standard deviations, `before` and `after`."""
 
     before: Array
     after: Array
@@ -138,10 +138,6 @@ def _differences(source: Sample, target: Sample, weights: Array) -> tuple[Array,
     return (means[1] - means[0]) / spread, (means[1] - safe_divide(weights @ source[0], weights.sum())) / spread
 
 
-def _outside(source: Sample, target: Sample, seed: Array) -> Array:
-    return outside_share(*source, pilot(*source, seed), pilot(*target, seed), seed)
-
-
 @precise_jit
 def _measure_if(valid: Array, measure: Callable[..., T], source: Sample, target: Sample) -> T:
     return void_unless(valid, measure(source, target))
@@ -166,6 +162,9 @@ class _Comparison:
 
     def shift_test(self, permutations: int, key: Any) -> ShiftTest:
         return self.measure(_shift_test, seed=seed_of(key), permutations=count("permutations", permutations))
+
+    def outside(self, key: Any) -> jax.Array:
+        return survey(self.source, self.target, seed_of(key), self.checks.valid)[2]
 
     def balance(self, weights: Array) -> Balance:
         return Balance(*self.measure(_differences, weights=pad(weights, len(self.source[0]))), self.columns)
@@ -203,7 +202,7 @@ def outside_support(
     It is the largest of four shares: beyond the source's range in one column, or along the direction that best
     separates the samples; in a gap of one column; or further from the source than its own rows are from each other.
     """
-    return _Comparison(x_source, x_target, source_mask, target_mask).measure(_outside, seed=seed_of(key))
+    return _Comparison(x_source, x_target, source_mask, target_mask).outside(key)
 
 
 def diagnose(
@@ -230,7 +229,7 @@ def diagnose(
         size,
         largest,
         tail,
-        samples.measure(_outside, seed=seed_of(key)),
+        samples.outside(key),
     )
 
 

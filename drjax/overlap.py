@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, is_traced
-from drjax.base.results import OverlapWarning, warn
-from drjax.base.sampling import Subsample
+from drjax.base.pytrees import precise_jit
+from drjax.base.results import OverlapWarning, void_unless, warn
+from drjax.base.sampling import Subsample, pilot
 from drjax.kernels.functions import squared_distances
 from drjax.solvers.linalg import add_diagonal, solve_positive, weighted_gram
 
@@ -28,13 +29,13 @@ def _separating_direction(source: Subsample, target: Subsample) -> Array:
         x, masses = sample.x[::2], sample.mask[::2] / ((sample.count + 1) // 2).astype(source.x.dtype)
         means.append(masses @ x)
         scatter += weighted_gram(x - means[-1], masses)
-    ridge = (
-        jnp.diagonal(scatter) * len(scatter) / (source.count + target.count) / 10 + 1e-6 * jnp.diagonal(scatter).max()
-    )
+    # Only many columns call for a real ridge, which would hide a narrow gap between correlated ones.
+    crowding = jnp.maximum(2 * len(scatter) / (source.count + target.count) - 0.5, 1e-5).astype(scatter.dtype)
+    ridge = crowding * jnp.diagonal(scatter) + 1e-6 * jnp.diagonal(scatter).max()
     return solve_positive(add_diagonal(scatter, ridge + 1e-12), means[1] - means[0])
 
 
-def outside_share(x_source: Array, source_mask: Array, source: Subsample, target: Subsample, seed: Array) -> Array:
+def _outside_share(x_source: Array, source_mask: Array, source: Subsample, target: Subsample, seed: Array) -> Array:
     """The share of the target beyond the source's range, in a gap of one column, or far from every source row."""
     x_source, source, target = jax.lax.stop_gradient((x_source, source, target))
     fitted_target = target.thin(1024, seed)
@@ -67,6 +68,15 @@ def outside_share(x_source: Array, source_mask: Array, source: Subsample, target
         [past_column, share(along, fitted_target.mask[1::2]), share(in_gap, probes.mask), share(stranded, probes.mask)]
     )
     return jnp.where(jnp.minimum(source.count, target.count) >= _MIN_ROWS, found.max(), 0)
+
+
+@precise_jit
+def survey(
+    source: tuple[Array, Array], target: tuple[Array, Array], seed: Array, valid: Array
+) -> tuple[Subsample, Subsample, Array]:
+    """The pilots of two (rows, mask) pairs, and the share outside. It is compiled once for all who need it."""
+    pilots = pilot(*source, seed), pilot(*target, seed)
+    return *pilots, void_unless(valid, _outside_share(*source, *pilots, seed))
 
 
 def warn_without_overlap(outside: Array) -> None:

@@ -26,7 +26,7 @@ def weights(source: Any, ax: Axes | None = None) -> Axes:
     """A histogram of the weights in an array, a `Weights`, a `Fit` or a fitted estimator."""
     values = Checks().weights(_first_attribute(source, "weights_", "weights"))
     ax = _axes(ax)
-    ax.hist(values, bins=np.linspace(0, max(1.05 * values.max(), 2), 41), log=True)
+    ax.hist(values, bins=40, range=(0, max(1.05 * values.max(), 2)), log=True)
     ax.axvline(1, color="black", linestyle=":", label="no shift")
     ax.set(xlabel="weight", ylabel="source rows", ylim=(0.7, None))
     ax.set_title(f"{effective_rows(values):,.0f} effective rows of {len(values):,}")
@@ -95,6 +95,7 @@ def sweep(x: Any, values: Any = None, ax: Axes | None = None, *, level: float = 
     reach = normal_quantile(level) * values.std(axis=1) / np.sqrt(max(trials - 1, 1))
     band = (values.mean(axis=1) + np.outer([-1, 0, 1], reach))[:, order]
     low, mean, high = np.exp(band) if ratios else band
-    (line,) = ax.plot(x[order], mean, **({"marker": "."} | style))
+    style.setdefault("marker", ".")
+    (line,) = ax.plot(x[order], mean, **style)
     ax.fill_between(x[order], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     return ax

@@ -37,7 +37,7 @@ def as_array(name: str, value: Any) -> Array:
             ) from None
     if value.dtype.kind == "c":
         raise ValueError(f"{name} is complex. Pass real numbers.")
-    return auto_sharded(value)
+    return auto_sharded(name, value)
 
 
 def column_names(table: Any) -> Columns:

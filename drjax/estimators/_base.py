@@ -85,6 +85,6 @@ class ShiftEstimator(BaseEstimator):
 
 
 def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
-    scalar = sample_weight is not None and np.ndim(sample_weight) == 0
+    scalar = np.isscalar(sample_weight)
     values = Checks().weights(np.full(rows, sample_weight) if scalar else sample_weight, rows, name="sample_weight")
     return values / values.mean(dtype=float)

@@ -17,9 +17,11 @@ Reader = Callable[[pd.Series], np.ndarray]
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:
-    return pd.to_numeric(
-        column.astype(object).where(column.notna(), np.nan) if column.dtype.kind == "O" else column
-    ).to_numpy(dtype=float, na_value=np.nan)
+    if column.dtype.kind in "mM" and column.notna().any():
+        raise ValueError("dates are not numbers")
+    if column.dtype.kind not in "biuf":
+        column = pd.to_numeric(column.astype(object).where(column.notna(), np.nan))
+    return column.to_numpy(dtype=float, na_value=np.nan)
 
 
 def _as_dates(column: pd.Series) -> np.ndarray:

@@ -8,6 +8,8 @@ from sklearn.pipeline import Pipeline
 class ShiftPipeline(Pipeline):
     """A `Pipeline` whose `fit` takes a raw `X_target` and sends it through the transformers fitted on the source."""
 
+    steps: list[tuple[str, Any]]
+
     def fit(self, X: Any, y: Any = None, *, X_target: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         last = self.steps[-1][0]
         own = {

@@ -42,7 +42,7 @@ class LinearModel(Model):
         prior = self.prior
         if not isinstance(prior, LinearModel):
             return own
-        same_features = jax.tree.structure(prior.inputs.features) == jax.tree.structure(self.inputs.features)
+        same_features = len({jax.tree.structure(model.inputs.features) for model in (prior, self)}) == 1
         return own + getattr(prior, name).reshape(own.shape) if same_features else own
 
     @property

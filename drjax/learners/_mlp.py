@@ -87,7 +87,7 @@ def _train(
 
     def network(change: Any) -> _Network:
         moved = jax.tree.map(lambda start, step: start + (unit * step).astype(start.dtype), params, change[0])
-        lift = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
+        lift: Array = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
         return _Network(bind(apply), moved, baseline, level + lift * scale * change[1], scale)
 
     rows = pilot(problem.x, problem.mask, problem.seed, len(problem.x))

@@ -23,7 +23,7 @@ _LOGIT_CURVATURE = 0.1
 
 
 class Candidates(NamedTuple):
-    """Each candidate's held-out scores and losses on the source, and its mean squared move from the first on the target."""
+    """Held-out scores and losses on the source; scores on the target, and their mean squared move from the first's."""
 
     scores: Array
     losses: Array

@@ -22,7 +22,7 @@ FOLDS = 5
 
 
 class Reading(NamedTuple):
-    """Which sample is N(shift, width²) while the other is N(0, 1), the model's degree, and the two standard deviations."""
+    """Which sample is N(shift, width²) while the other is N(0, 1), the model's degree, and the noise's deviation."""
 
     narrow: str
     degree: int

@@ -12,9 +12,10 @@ from drjax.base.checks import Checks, count
 from drjax.base.pytrees import bind, call
 from drjax.base.results import Info, void_unless, warn_unless_converged
 from drjax.solvers.implicit import default_tolerance, implicit_solution
-from drjax.solvers.projections import check_box, find_shift, onto_face
+from drjax.solvers.projections import Box, check_box, find_shift, onto_face
 
 _STEPS_PER_CHECK = 8
+_SETTLING_STEPS = 32  # before which the distance travelled says nothing about the distance left
 
 
 class _Iterate(NamedTuple):
@@ -29,12 +30,12 @@ class _Iterate(NamedTuple):
     multiplier: Array
 
 
-def _step(matvec: Callable[[Array], Array], linear: Array, box: tuple[Array, ...], now: _Iterate) -> _Iterate:
-    momentum = now.momentum_age / (now.momentum_age + 3)
+def _step(matvec: Callable[[Array], Array], linear: Array, box: Box, now: _Iterate) -> _Iterate:
+    momentum = now.momentum_age / (now.momentum_age + 1.5)
     ahead = now.point + momentum * (now.point - now.previous_point)
     ahead_product = now.product + momentum * (now.product - now.previous_product)
     descended = ahead - (ahead_product + linear + now.multiplier) / now.curvature
-    shift = find_shift(descended, *box, jnp.zeros_like(now.multiplier))
+    shift = find_shift(descended, box, jnp.zeros_like(now.multiplier))
     point = jnp.clip(descended - shift, box[0], box[1])
     product = matvec(point)
 
@@ -44,74 +45,75 @@ def _step(matvec: Callable[[Array], Array], linear: Array, box: tuple[Array, ...
     accept = met <= now.curvature
     uphill = move @ (point - now.point) < 0
     age = jnp.where(uphill, 0, now.momentum_age + 1)
-    moved = _Iterate(point, product, now.point, now.product, age, 0.94 * now.curvature, now.multiplier)
+    moved = _Iterate(point, product, now.point, now.product, age, 0.97 * now.curvature, now.multiplier)
     stayed = now._replace(curvature=jnp.maximum(1.5 * now.curvature, met))
     chosen = _Iterate(*(jnp.where(accept, *pair) for pair in zip(moved, stayed, strict=True)))
     return chosen._replace(multiplier=now.multiplier + shift * now.curvature)
 
 
-def _duality_gap(point: Array, gradient: Array, multiplier: Array, lower: Array, upper: Array) -> Array:
-    """An upper bound on the distance to the optimal value. Any multiplier of the sum gives one; this tries two."""
+def _remaining_decrease(now: _Iterate, linear: Array, box: Box, travelled: Array, convexity: Array) -> Array:
+    """The distance to the optimal value, or 0 if the point is stationary to rounding."""
+    lower, upper, _ = box
+    gradient = now.product + linear
 
-    def gap(reduced: Array) -> Array:
-        room = jnp.where(reduced > 0, point - lower, point - upper)
+    def duality_gap(reduced: Array) -> Array:
+        room = jnp.where(reduced > 0, now.point - lower, now.point - upper)
         return jnp.where(reduced == 0, 0, reduced * room).sum()
 
-    least = jnp.where(lower < upper, gradient, jnp.inf).min()
-    return jnp.fmin(gap(gradient + multiplier), gap(gradient - least))
-
-
-def _remaining_decrease(values: Array, checks: Array) -> Array:
-    """Extrapolate the decrease over the last two doublings of the step count as a geometric series, and double it."""
-    quarter, half, now = values[checks // 4], values[checks // 2], values[checks]
-    recent, earlier = half - now, quarter - half
-    rate = jnp.maximum(safe_divide(recent, earlier), 0.2)
-    return jnp.where((checks >= 4) & (recent >= 0) & (rate < 1), 2 * recent * rate / (1 - rate), jnp.inf)
+    # Any multiplier of the sum gives a valid gap. The least gradient suits a loose upper bound.
+    reduced = gradient + now.multiplier
+    gap = jnp.fmin(duality_gap(reduced), duality_gap(gradient - jnp.where(lower < upper, gradient, jnp.inf).min()))
+    slope = jnp.linalg.norm(reduced * jnp.where(reduced > 0, now.point > lower, now.point < upper))
+    rounding = 4 * jnp.finfo(linear.dtype).eps * jnp.linalg.norm(abs(now.product) + abs(linear))
+    # On the final face the distance in value is half the slope times the distance in space, taken here to be no more
+    # than that already travelled. On a long plateau it is more, which the gap reveals.
+    estimate = jnp.maximum(slope * travelled / 2, jnp.where(jnp.isfinite(gap), gap / 8, slope * travelled))
+    return jnp.where(slope <= rounding, 0, jnp.fmin(estimate, jnp.fmin(gap, slope**2 / (2 * convexity))))
 
 
 def minimize_quadratic(
     matvec: Callable[[Array], Array],
     linear: Array,
-    box: tuple[Array, Array, Array],
+    box: Box,
     start: Array,
     *,
     tol: Array,
-    atol: Array,
     max_steps: int,
+    convexity: Array = 0.0,
+    headroom: Array | None = None,
 ) -> tuple[Array, Info]:
-    """`projected_gradient` for checked arguments, inside a trace."""
+    """`projected_gradient` for checked arguments, inside a trace.
+
+    `headroom` is how far the value can possibly fall from `start`. If it is known, `tol` is a share of that.
+    """
     lower, upper, total = box
-    max_checks = -(-max_steps // _STEPS_PER_CHECK)
 
     def solve(start: Array) -> tuple[Array, Info]:
-        zero = jnp.zeros((), start.dtype)
-        start = jnp.clip(start - find_shift(start, *box, zero), lower, upper)
+        zero, tiny = jnp.zeros((), start.dtype), jnp.finfo(start.dtype).tiny
+        start = jnp.clip(start - find_shift(start, box, zero), lower, upper)
         start_product = matvec(start)
         start_gradient = start_product + linear
         movable = jnp.broadcast_to(lower < upper, start.shape)
         multiplier = -safe_divide((movable * start_gradient).sum(), movable.sum(dtype=start.dtype))
         descent = movable * (start_gradient + multiplier)
         curvature = safe_divide(descent @ matvec(descent), descent @ descent)
-        floor = 1e-6 * abs(descent).max() / (1 + abs(start).max()) + jnp.finfo(start.dtype).tiny ** 0.5
+        least_curvature = 1e-6 * abs(descent).max() / (1 + abs(start).max()) + tiny**0.5
 
-        def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            now, values, checks, steps, _ = state
+        def advance(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
+            now, steps, _ = state
             burst = jnp.minimum(_STEPS_PER_CHECK, max_steps - steps)
-            now = now._replace(curvature=jnp.maximum(now.curvature, floor))
+            now = now._replace(curvature=jnp.maximum(now.curvature, least_curvature))
             now = lax.fori_loop(0, burst, lambda _, now: _step(matvec, linear, box, now), now)
-            gradient = now.product + linear
-            change = (now.point - start) @ ((gradient + start_gradient) / 2 + multiplier)
-            values = values.at[checks + 1].set(jnp.minimum(change, values[checks]))
-            gap = _duality_gap(now.point, gradient, now.multiplier, lower, upper)
-            remaining = jnp.minimum(gap, _remaining_decrease(values, checks + 1) + change - values[checks + 1])
-            residual = jnp.where(gap <= atol, 0, remaining / jnp.maximum(-change, jnp.finfo(start.dtype).tiny))
-            return now, values, checks + 1, steps + burst, residual
+            decrease = (start - now.point) @ ((now.product + linear + start_gradient) / 2 + multiplier)
+            travelled = jnp.where(steps + burst >= _SETTLING_STEPS, jnp.linalg.norm(now.point - start), jnp.inf)
+            remaining = _remaining_decrease(now, linear, box, travelled, convexity)
+            if headroom is not None:
+                remaining, decrease = jnp.clip(headroom - decrease, 0, remaining), headroom
+            return now, steps + burst, remaining / jnp.maximum(decrease, tiny)
 
         first = _Iterate(start, start_product, start, start_product, zero, curvature, multiplier)
-        optimal = _duality_gap(start, start_gradient, multiplier, lower, upper) <= atol
-        none = jnp.zeros((), jnp.int32)
-        state = (first, jnp.zeros(max_checks + 1, start.dtype), none, none, jnp.where(optimal, zero, jnp.inf))
-        last, _, _, steps, residual = lax.while_loop(lambda s: (s[-1] > tol) & (s[-2] < max_steps), advance, state)
+        state = (first, jnp.zeros((), jnp.int32), zero + jnp.inf)
+        last, steps, residual = lax.while_loop(lambda state: (state[2] > tol) & (state[1] < max_steps), advance, state)
         return last.point, Info(residual <= tol, steps, residual)
 
     def optimality(point: Array) -> Array:
@@ -121,7 +123,11 @@ def minimize_quadratic(
         return gradient - free * safe_divide(gradient.sum(), free.sum(dtype=point.dtype)) + point - on_face
 
     def conjugate_gradient(operator: Callable[[Array], Array], rhs: Array) -> Array:
-        return jax.scipy.sparse.linalg.cg(operator, rhs, tol=default_tolerance(rhs.dtype, 1e-6, 1e-12))[0]
+        def solve(operator: Callable[[Array], Array], rhs: Array) -> Array:
+            return jax.scipy.sparse.linalg.cg(operator, rhs, tol=default_tolerance(rhs.dtype, 1e-6, 1e-12))[0]
+
+        # `cg` reads its right-hand side to set a tolerance, so it can't be transposed by itself.
+        return lax.custom_linear_solve(operator, rhs, solve, symmetric=True)
 
     return implicit_solution(optimality, solve, start, conjugate_gradient)
 
@@ -138,8 +144,8 @@ def projected_gradient(
     total: Any,
     *,
     start: Any = None,
-    tol: Any = 1e-6,
-    atol: Any = 0.0,
+    tol: Any = None,
+    convexity: Any = 0.0,
     max_steps: int = 10_000,
 ) -> tuple[jax.Array, Info]:
     """Minimise ½ xᵀAx + linear·x subject to lower ≤ x ≤ upper and sum(x) = total.
@@ -150,9 +156,10 @@ def projected_gradient(
         lower, upper: Scalars or vectors. They may be infinite.
         total: The required sum.
         start: The first point. By default, the feasible point nearest to zero.
-        tol: Stop when the decrease still to come is at most this share of the decrease made. What is to come is
-            the smaller of the duality gap and twice an extrapolation of the progress so far.
-        atol: Also stop when the duality gap is at most this.
+        tol: Stop when the decrease still to come is at most this share of the decrease made. The default is
+            1e-5 in float32 and 1e-10 in float64. What is to come is estimated from the projected gradient and the
+            distance travelled, and kept between an eighth of the duality gap and all of it.
+        convexity: A lower bound on A's eigenvalues, if you know one. It lets the solver stop sooner.
         max_steps: The most products with A.
 
     Returns:
@@ -170,8 +177,8 @@ def projected_gradient(
     box = check_box(checks, linear, lower, upper, total)
     solve = bind(
         _minimize_if,
-        tol=checks.number("tol", tol, dtype, at_least=0),
-        atol=checks.number("atol", atol, dtype, at_least=0),
+        tol=checks.number("tol", default_tolerance(dtype, 1e-5, 1e-10) if tol is None else tol, dtype, at_least=0),
+        convexity=checks.number("convexity", convexity, dtype, at_least=0),
         max_steps=count("max_steps", max_steps),
     )
     solution, info = call(solve, checks.valid, bind(matvec), linear.astype(dtype), box, start.astype(dtype))

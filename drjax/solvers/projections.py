@@ -9,31 +9,34 @@ from jax import lax
 from drjax.base.arrays import Array, float_type, safe_divide
 from drjax.base.checks import Checks, as_array
 
+Box = tuple[Array, Array, Array]  # lower, upper and total
 
-def find_shift(point: Array, lower: Array, upper: Array, total: Array, guess: Array) -> Array:
-    """The t at which clip(point − t, lower, upper) sums to `total`: Newton's method, kept inside a bracket."""
+
+def find_shift(point: Array, box: Box, guess: Array) -> Array:
+    """The t at which clip(point − t, lower, upper) sums to the total: Newton's method, kept inside a bracket."""
+    lower, upper, total = box
     eps = jnp.finfo(point.dtype).eps
 
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        shift, low, high, previous_free, steps, _ = state
+    # Scalars travel in one vector and sums are one product: on a CPU, each separate operation costs more than its work.
+    def refine(state: Array) -> Array:
+        shift, low, high, steps, _ = state
         moved = point - shift
-        excess = jnp.clip(moved, lower, upper).sum() - total
-        free = ((moved > lower) & (moved < upper)).sum(dtype=point.dtype)
+        clipped = jnp.clip(moved, lower, upper)
+        terms = jnp.stack([clipped, (moved > lower) & (moved < upper), abs(clipped)], dtype=point.dtype)
+        found, free, size = terms @ jnp.ones_like(point)
+        excess = found - total
         low, high = jnp.where(excess > 0, shift, low), jnp.where(excess > 0, high, shift)
         newton = shift + excess / jnp.maximum(free, 1)
         usable = (free > 0) & (newton >= low) & (newton <= high)
         widened = shift + jnp.sign(excess) * 2 * jnp.maximum(abs(excess), abs(shift))
-        fallback = jnp.where(jnp.isfinite(high - low), (low + high) / 2, widened)
-        proposal = jnp.where(usable, newton, fallback)
-        # The sum is linear in the shift while the free set stays the same, so only rounding is then left.
-        settled = usable & (free == previous_free) & (abs(newton - shift) <= 64 * eps * (abs(shift) + reach))
-        done = settled | (excess == 0) | (high - low <= eps * abs(shift)) | (proposal == shift) | jnp.isnan(excess)
-        return jnp.where(excess == 0, shift, proposal), low, high, free, steps + 1, done
+        proposal = jnp.where(usable, newton, jnp.where(jnp.isfinite(high - low), (low + high) / 2, widened))
+        # A last Newton step this short is exact unless it crosses a bound, and then its error is of second order.
+        settled = abs(excess) <= jnp.where(usable, 256, 4) * eps * size
+        unfinished = ~settled & (proposal != shift) & ~jnp.isnan(excess) & (steps < 200)
+        return jnp.stack([jnp.where(settled & ~usable, shift, proposal), low, high, steps + 1, unfinished])
 
-    reach = abs(point).mean()
-    infinity = jnp.full((), jnp.inf, point.dtype)
-    start = (guess, -infinity, infinity, -infinity, jnp.zeros((), jnp.int32), jnp.zeros((), bool))
-    return lax.while_loop(lambda state: ~state[-1] & (state[-2] < 200), refine, start)[0]
+    start = jnp.array([guess, -jnp.inf, jnp.inf, 0, 1], point.dtype)
+    return lax.while_loop(lambda state: state[-1] > 0, refine, start)[0]
 
 
 def onto_face(point: Array, solution: Array, lower: Array, upper: Array, total: Array) -> tuple[Array, Array]:
@@ -43,7 +46,7 @@ def onto_face(point: Array, solution: Array, lower: Array, upper: Array, total: 
     return pinned - free * safe_divide(pinned.sum() - total, free.sum(dtype=point.dtype)), free
 
 
-def check_box(checks: Checks, like: Array, lower: Any, upper: Any, total: Any) -> tuple[Array, Array, Array]:
+def check_box(checks: Checks, like: Array, lower: Any, upper: Any, total: Any) -> Box:
     """Bounds and a total that leave at least one feasible point."""
     dtype = float_type(like)
     lower, upper = (as_array(name, bound).astype(dtype) for name, bound in (("lower", lower), ("upper", upper)))
@@ -59,8 +62,8 @@ def check_box(checks: Checks, like: Array, lower: Any, upper: Any, total: Any) -
 
 @jax.jit
 def _project(point: Array, lower: Array, upper: Array, total: Array) -> Array:
-    fixed = lax.stop_gradient((point, lower, upper, total, (point.sum() - total) / len(point)))
-    solution = jnp.clip(fixed[0] - find_shift(*fixed), fixed[1], fixed[2])
+    fixed, box, guess = lax.stop_gradient((point, (lower, upper, total), (point.sum() - total) / len(point)))
+    solution = jnp.clip(fixed - find_shift(fixed, box, guess), box[0], box[1])
     on_face = onto_face(point, solution, lower, upper, total)[0]
     return solution + (on_face - lax.stop_gradient(on_face))
 

@@ -1,4 +1,4 @@
-"""KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a norm penalty to it."""
+"""KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a penalty to it."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ from drjax.weights._pipeline import Estimate, Request, Samples
 
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
-_SEARCH_STEPS = 16
+_SEARCH_STEPS = 10
 _UNUSED = -1e30
 
 
@@ -215,11 +215,11 @@ def prm(
     The norm is the Gaussian kernel's, and g is a non-negative sum of bumps, as in `kliep`, whose options this shares.
 
     Args:
-        penalty: γ. The default is `prm_penalty(m, constant=0.1)`.
+        penalty: γ. The default is `prm_penalty(m, constant=0.01)`.
     """
     request = Request(x_source, x_target, source_mask, target_mask, key)
     if penalty is None:
         mask = request.samples[0][1]
-        penalty = prm_penalty(1.0 * (request.rows if mask is None else mask.sum()), constant=0.1)
+        penalty = prm_penalty(1.0 * (request.rows if mask is None else mask.sum()), constant=0.01)
     penalty = request.number("penalty", penalty, at_least=0)
     return _run("prm", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=penalty)

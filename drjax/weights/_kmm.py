@@ -65,7 +65,7 @@ def _choose_penalty(samples: Samples, features: Nystrom) -> Array:
     signal = ((target_mean - source_mean) @ directions) ** 2
     rows = samples.source_mask.sum(dtype=spectrum.dtype)
     scale = source.shares @ (on_source**2).sum(axis=1) + 1e-12
-    penalties = np.geomspace(1, 1e7, 29, dtype=spectrum.dtype) * scale / (10 * source.count)
+    penalties = np.geomspace(1, 1e6, 25, dtype=spectrum.dtype) * scale / source.count
     damped = spectrum + penalties[:, None]
     best = jnp.argmin((spectrum * signal / damped**2 - 2 * (signal - noise) / damped).sum(axis=1))
     # Snapped to a fixed grid, so that the choice is constant under small changes of the rows.
@@ -109,14 +109,19 @@ def _by_projected_gradient(
         gram = kernel(x, x)
         embed, scale = gram.__matmul__, abs(jnp.diagonal(gram)).max()
         target_mean = blocked_product(kernel, x, samples.target, samples.target_shares)
+        on_target = blocked_product(kernel, samples.target, samples.target, samples.target_shares)
+        target_norm = samples.target_shares @ on_target
     else:
         rows = map_blocks(features, x)
         embed, scale = (lambda masses: rows @ (masses @ rows)), (rows**2).sum(axis=1).max()
-        target_mean = rows @ _mean_features(features, samples.target, samples.target_shares)
+        goal = _mean_features(features, samples.target, samples.target_shares)
+        target_mean, target_norm = rows @ goal, goal @ goal
 
     mismatch = mask * (embed(shares) - target_mean)
     # Equal samples differ by rounding alone, and an exact solve would chase it.
-    mismatch = jnp.where(abs(mismatch).max() <= 16 * jnp.finfo(x.dtype).eps * scale, 0, mismatch)
+    rounding = 4 * jnp.finfo(x.dtype).eps * scale
+    mismatch = jnp.where(abs(mismatch).max() <= 4 * rounding, 0, mismatch)
+    uniform_mmd = shares @ (mismatch - target_mean) + target_norm
     box = (-mask.astype(x.dtype), jnp.where(mask, upper - 1, 0), jnp.zeros((), x.dtype))
     change, info = minimize_quadratic(
         lambda change: embed(shares * change) + penalty * change,
@@ -124,8 +129,9 @@ def _by_projected_gradient(
         box,
         jnp.zeros_like(mismatch),
         tol=tol,
-        atol=0,
         max_steps=max_steps,
+        convexity=penalty,
+        headroom=lax.stop_gradient(jnp.maximum(uniform_mmd, 0) + rounding / 4) / (2 * shares.max()),
     )
     values = mask + change
     pull = -safe_divide(mismatch + embed(shares * change), penalty)

@@ -12,9 +12,9 @@ from drjax.base.checks import Checks, column_names
 from drjax.base.model import Inputs, Model
 from drjax.base.pytrees import bind, precise_jit, pytree, static
 from drjax.base.results import Info, Weights, void_unless, warn_unless_converged
-from drjax.base.sampling import Subsample, pilot, seed_of
+from drjax.base.sampling import Subsample, seed_of
 from drjax.base.scaling import fit_scaler, identity_scaler
-from drjax.overlap import outside_share, warn_without_overlap
+from drjax.overlap import survey, warn_without_overlap
 
 _MAX_LOG_RATIO = 80.0  # float32 overflows at 88
 
@@ -83,13 +83,8 @@ class Ratio:
 
 @precise_jit
 def _run(
-    method: Callable[[Samples], Estimate],
-    source: tuple[Array, Array],
-    target: tuple[Array, Array],
-    seed: Array,
-    valid: Array,
-) -> tuple[Array, Ratio, Info, Array, dict[str, Array]]:
-    samples = Samples(*source, *target, pilot(*source, seed), pilot(*target, seed), seed)
+    method: Callable[[Samples], Estimate], samples: Samples, valid: Array
+) -> tuple[Array, Ratio, Info, dict[str, Array]]:
     found = method(samples)
     raw = map_blocks(found.function, samples.source) if found.values is None else found.values
     if found.logarithmic:
@@ -101,9 +96,8 @@ def _run(
         mean = samples.source_shares @ raw
         ratio = Ratio(found.function, jnp.where(mean <= 0, 1, mean), found.shifted & (mean > 0), False)
     values = jnp.where(samples.source_mask, ratio.normalize(raw), 0)
-    outside = outside_share(*source, samples.source_pilot, samples.target_pilot, seed)
     info = Info(found.info.converged & jnp.isfinite(values).all(), found.info.steps, found.info.residual)
-    return void_unless(valid, (values, ratio, info, outside, found.settings))
+    return void_unless(valid, (values, ratio, info, found.settings))
 
 
 class Request:
@@ -141,9 +135,9 @@ class Request:
         else:
             scaler = identity_scaler(self.width, self.dtype)
         source, target = (padded_rows(scaler(x), mask) for x, mask in self.samples)
-        values, ratio, info, outside, chosen = _run(
-            bind(method, **settings), source, target, self.seed, self.checks.valid
-        )
+        *pilots, outside = survey(source, target, self.seed, self.checks.valid)
+        samples = Samples(*source, *target, pilots[0], pilots[1], self.seed)
+        values, ratio, info, chosen = _run(bind(method, **settings), samples, self.checks.valid)
         warn_without_overlap(outside)
         warn_unless_converged(name, info)
         model = Model(ratio, Inputs(scaler, None, self.width, self.columns), info)

@@ -19,7 +19,7 @@ from drjax.weights._held_out import moments, tells_apart
 from drjax.weights._pipeline import Estimate, Request, Samples
 
 _BANDWIDTH_FACTORS = np.geomspace(0.1, 1.6, 9)
-_PENALTIES = np.geomspace(1e-3, 1e1, 9)
+_PENALTIES = np.geomspace(1e-4, 1, 9)
 _SEARCH_ROWS = 2048
 
 

@@ -66,7 +66,7 @@ def select_and_refit(
 
     rows = pilot(data.x, data.mask, seed, tiebreak=data.y.reshape(len(data.y), -1)[:, 0] / 8)
     probes = pilot(*target, seed).thin(_PROBE_ROWS, seed)
-    trial = Data(rows.x, *map(rows.gather, (data.y, data.base, data.weights)), rows.mask)
+    trial = Data(rows.x, rows.gather(data.y), rows.gather(data.base), rows.gather(data.weights), rows.mask)
     held = deal_folds(rows.mask, folds, seed)
     paths = tune(recipe, trial, held, probes.x)
     candidates = gather_candidates(paths, probes.shares)

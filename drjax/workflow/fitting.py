@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from drjax import losses
-from drjax.base.arrays import Array, blank, float_type, pad, padded_rows, safe_sqrt, widen
+from drjax.base.arrays import Array, blank, float_type, is_traced, pad, padded_rows, safe_sqrt, widen
 from drjax.base.checks import Checks, as_array, choice, column_names, count
 from drjax.base.model import Inputs, map_features
 from drjax.base.pytrees import bind, call
@@ -119,8 +119,8 @@ def fit(
 
     scaler = fit_scaler([(mapped, mask)], dtype) if standardize else minimal_scaler(mapped, mask, dtype)
     source, kept = padded_rows(scaler(mapped), mask)
-    per_row = (pad(values.astype(dtype), len(kept)) for values in (y, base, _mean_one(base * shift, mask)))
-    data, target = Data(source, *per_row, kept), padded_rows(scaler(mapped_target), target_mask)
+    y, base, shifted = (pad(values.astype(dtype), len(kept)) for values in (y, base, _mean_one(base * shift, mask)))
+    data, target = Data(source, y, base, shifted, kept), padded_rows(scaler(mapped_target), target_mask)
     inputs = Inputs(scaler, None if features is None else bind(features), x.shape[1], columns, jit)
     run = bind(
         select_and_refit,
@@ -134,5 +134,8 @@ def fit(
     )
     arguments = recipe, data, target, inputs, labels
     model, unweighted, weighted, risk, source_risk, chosen, held_out = call(run, *arguments) if jit else run(*arguments)
+    if not is_traced(risk) and np.isnan(np.asarray(risk.value)):
+        # A trace turns a bad option into NaN. Outside one, the learner can name the fault.
+        recipe.first(data.x, data.y, mask=data.mask, penalty=recipe.first_grid["penalty"].min())
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or raise the learner's max_steps.")
     return Fit(model, unweighted, weighted, found, risk, source_risk, chosen, held_out, samples, columns)

@@ -87,7 +87,6 @@ class Fit:
         if shares.ndim > 1:
             raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
         rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
-        best = 1 + np.nanargmin(np.append(risks[1:], np.inf))
         if chosen.rule == "paper":
             if shares[-1] == 1:
                 return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."
@@ -99,7 +98,7 @@ class Fit:
             return (
                 f"Kept the unweighted model: {self.weights.outside:.0%} of the target has no overlap with the source."
             )
-        gain = 1 - risks[min(best, len(risks) - 1)] / max(risks[0], np.finfo(risks.dtype).tiny)
+        gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
         evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
         return (
             f"Blended the unweighted model ({shares[0]:.0%}), its corrections ({shares[1:-1].sum():.0%}) and the "

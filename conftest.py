@@ -1,0 +1,37 @@
+"""Settings for the tests and the docstring examples. They must be in place before JAX starts."""
+
+import os
+
+# The tests are small and spend their time compiling, so unoptimised code is quicker overall.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _docstring_names(doctest_namespace):
+    doctest_namespace["np"] = np
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever anything is compiled."""
+    events = []
+
+    def record(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(record)

@@ -1,0 +1,89 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+import drjax
+from drjax.solvers import newton, project_box_sum, projected_gradient
+from tests.samples import directional_derivative
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_projection_matches_root_finding(seed):
+    rng = np.random.default_rng(seed)
+    point, lower = rng.normal(size=20) * 10 ** rng.uniform(-2, 2), -rng.exponential(size=20)
+    upper = lower + rng.exponential(size=20) * (rng.random(20) > 0.2)
+    total = lower.sum() + rng.random() * (upper - lower).sum()
+    shift = optimize.brentq(lambda t: np.clip(point - t, lower, upper).sum() - total, -1e4, 1e4, xtol=1e-12)
+    assert_allclose(project_box_sum(point, lower, upper, total), np.clip(point - shift, lower, upper), atol=1e-4)
+
+
+def test_projection_at_the_edges_of_feasibility():
+    point = np.linspace(-3, 3, 20)
+    assert_allclose(project_box_sum(point, 0.0, 1.0, 20.0), 1, atol=1e-5)
+    assert_allclose(project_box_sum(point, -np.inf, np.inf, 20.0), point + 1, atol=1e-5)
+    with pytest.raises(ValueError, match="total is out of the bounds' reach"):
+        project_box_sum(point, 0.0, 1.0, 21.0)
+    assert np.isnan(jax.jit(project_box_sum)(point, 0.0, 1.0, 21.0)).all()
+
+
+def test_projection_gradients(x64):
+    def total(step):
+        return (
+            project_box_sum(jnp.linspace(-3, 3, 20) * (1 + step), -step, 1 + 2 * step, 8 + step) @ jnp.arange(20.0) ** 2
+        )
+
+    assert_allclose(jax.grad(total)(0.01), directional_derivative(total, 0.01, 1.0), rtol=1e-6)
+
+
+def quadratic(seed, rank):
+    rng = np.random.default_rng(seed)
+    root = rng.normal(size=(20, rank))
+    return root @ root.T, 5 * rng.normal(size=20)
+
+
+@pytest.mark.parametrize(("seed", "rank"), [(0, 30), (1, 30), (2, 5), (3, 5), (4, 0)])
+def test_projected_gradient_matches_a_general_solver(x64, seed, rank):
+    matrix, linear = quadratic(seed, rank)
+
+    def objective(x):
+        return x @ matrix @ x / 2 + linear @ x
+
+    constraint = optimize.LinearConstraint(np.ones(20), 3, 3)
+    best = optimize.minimize(objective, np.zeros(20), bounds=[(-0.2, 1)] * 20, constraints=constraint, tol=1e-12)
+    solution, info = projected_gradient(jax.tree_util.Partial(jnp.dot, matrix), linear, -0.2, 1.0, 3.0)
+    assert info.converged
+    assert objective(solution) == pytest.approx(best.fun, abs=1e-7)
+
+
+def test_projected_gradient_differentiates_through_the_matrix_and_the_constraints(x64):
+    matrix, linear = quadratic(0, 30)
+
+    @jax.jit
+    def total(step):
+        x, _ = projected_gradient(
+            lambda x: matrix @ x + step * x, linear + step * matrix[0], -step, 0.5 + step, 3 + step, tol=1e-13
+        )
+        return x @ jnp.arange(20.0)
+
+    assert_allclose(jax.grad(total)(0.1), directional_derivative(total, 0.1, 1.0, 1e-4), rtol=1e-4)
+
+
+def test_projected_gradient_reports_running_out_of_steps():
+    matrix, linear = quadratic(0, 30)
+    with pytest.warns(drjax.ConvergenceWarning, match="after 2 steps"):
+        assert not projected_gradient(lambda x: matrix @ x, linear, -1.0, 1.0, 0.0, max_steps=2)[1].converged
+
+
+def test_newton_damps_steps_that_would_diverge():
+    def evaluate(x):
+        def value(x):
+            return jnp.logaddexp(0, x - 8).sum() - 0.3 * x.sum()
+
+        return value(x), jax.grad(value)(x), jax.hessian(value)(x)
+
+    solution, info = newton(evaluate, jnp.zeros(1))
+    assert info.converged
+    assert solution[0] == pytest.approx(8 + special.logit(0.3), abs=1e-4)
