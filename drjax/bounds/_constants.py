@@ -10,6 +10,7 @@ from drjax.base.model import Model, map_features
 from drjax.base.pytrees import pytree
 from drjax.base.results import effective_rows, void_unless
 from drjax.kernels.products import Expansion
+from drjax.solvers.linalg import eigh
 
 MAX_ROWS = 8192
 
@@ -71,7 +72,7 @@ def constants(x: Any, weights: Any, unweighted: Model, weighted: Model, doubly_r
     diagonal += has_intercept
     condition = jnp.full((), jnp.inf, weights.dtype)
     if gram is not None:
-        spectrum = jnp.linalg.eigvalsh(gram + has_intercept)
+        spectrum = eigh(gram + has_intercept)[0]
         condition = jnp.where(spectrum[0] > 0, spectrum[-1] / spectrum[0], jnp.inf)
     nu_q, nu_p, nu_dr = (jnp.sqrt(square + (offset**2).sum()) for square, offset in zip(squares, offsets, strict=True))
     measured = Constants(

@@ -13,7 +13,7 @@ from drjax.kernels.products import Expansion
 from drjax.learners._linear import kernel_features
 from drjax.learners._pipeline import Intercept, Problem, Request
 from drjax.learners._ridge import moments, solve_ridge
-from drjax.solvers.linalg import add_diagonal
+from drjax.solvers.linalg import add_diagonal, solve
 
 MAX_EXACT_ROWS = 8192
 
@@ -21,7 +21,7 @@ MAX_EXACT_ROWS = 8192
 def smooth(problem: Problem, kernel: Kernel, penalty: Array, values: Array) -> Array:
     """(CK + penalty · I)⁻¹ C values, with C the rows' costs. It takes no root of a weight and divides by none."""
     costs = problem.costs[:, None]
-    return jnp.linalg.solve(add_diagonal(costs * kernel(problem.x, problem.x), penalty), costs * values)
+    return solve(add_diagonal(costs * kernel(problem.x, problem.x), penalty), costs * values)
 
 
 def intercept_variance(problem: Problem, precision: Array) -> Array:

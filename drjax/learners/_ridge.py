@@ -13,7 +13,7 @@ from drjax.base.checks import limit_rows
 from drjax.base.results import Info, closed_form
 from drjax.learners._linear import Design, Linear, LinearModel
 from drjax.learners._pipeline import Intercept, Problem, Request
-from drjax.solvers.linalg import add_diagonal, solve_positive, weighted_gram, whitener
+from drjax.solvers.linalg import add_diagonal, eigh, solve_positive, weighted_gram, whitener
 
 MAX_COLUMNS = 10_000
 
@@ -98,7 +98,7 @@ def _path(problem: Problem, penalties: Array, origin: Array) -> tuple[Linear, In
     # Diagonalising the inverse at a middling penalty, not xx itself, keeps columns of very different scales accurate.
     xx, pivot = lax.stop_gradient((sums.xx, jnp.sqrt(penalties.min()) * jnp.sqrt(penalties.max())))
     root = whitener(add_diagonal(xx, pivot))
-    spectrum, rotation = jnp.linalg.eigh(root.T @ root)
+    spectrum, rotation = eigh(root.T @ root)
     spectrum, basis = jnp.clip(spectrum, 0, 1 / pivot), root @ rotation
 
     def solve(penalty: Array) -> tuple[Linear, Info]:

@@ -10,6 +10,7 @@ from drjax.base.arrays import Array, float_type, is_traced, namespace, safe_divi
 from drjax.base.checks import Checks
 from drjax.base.results import effective_rows, void_unless
 from drjax.base.scaling import fit_scaler
+from drjax.solvers.linalg import eigh
 
 _DRAWS = 31
 
@@ -23,7 +24,7 @@ def first_component(x: Any) -> jax.Array:
     x, _ = checks.rows("x", x, at_least=2)
     z = fit_scaler([(x, None)], float_type(x))(x)
     xp = namespace(z)
-    direction = xp.linalg.eigh(z.T @ z)[1][:, -1]
+    direction = (np.linalg.eigh if xp is np else eigh)(z.T @ z)[1][:, -1]
     return checks.result(z @ direction * xp.sign(direction[abs(direction).argmax()]), x)
 
 

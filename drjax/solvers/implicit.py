@@ -9,6 +9,7 @@ from jax import lax
 
 from drjax.base.arrays import Array
 from drjax.base.results import Info
+from drjax.solvers import linalg
 
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 
@@ -18,7 +19,7 @@ def default_tolerance(dtype: Any, single: float, double: float) -> float:
 
 
 def _dense_solve(linear: Callable[[Array], Array], rhs: Array) -> Array:
-    return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
+    return linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
 
 
 def implicit_solution(

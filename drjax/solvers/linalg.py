@@ -1,10 +1,14 @@
-"""Cholesky factors of matrices that are positive definite in theory and barely so in float32."""
+"""Differentiable dense linear algebra, for matrices that may be barely positive definite in float32."""
+
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from drjax.base.arrays import Array
+from drjax.base.arrays import Array, safe_divide
+from drjax.solvers import lapack
 
 
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
@@ -28,7 +32,7 @@ def cholesky(matrix: Array) -> Array:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         share, _ = state
-        return 8 * share, lax.linalg.cholesky(add_diagonal(matrix, share * diagonal), symmetrize_input=False)
+        return 8 * share, lapack.cholesky(add_diagonal(matrix, share * diagonal))
 
     def failed(state: tuple[Array, Array]) -> Array:
         share, factor = state
@@ -44,11 +48,34 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return factor, factor @ (jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2)
 
 
-def solve_lower(factor: Array, rhs: Array, transpose: bool = False) -> Array:
-    """L⁻¹ rhs, or L⁻ᵀ rhs, for a vector or a matrix."""
+def _solve(matrix: Array, rhs: Array, forward: Callable[[Array], Array], backward: Callable[[Array], Array]) -> Array:
     columns = rhs.reshape(len(rhs), -1)
-    solved = lax.linalg.triangular_solve(factor, columns, left_side=True, lower=True, transpose_a=transpose)
+    solved = lax.custom_linear_solve(lambda x: matrix @ x, columns, lambda _, b: forward(b), lambda _, b: backward(b))
     return solved.reshape(rhs.shape)
+
+
+def solve(matrix: Array, rhs: Array) -> Array:
+    """matrix⁻¹ rhs, for any invertible matrix, and a vector or a matrix on the right."""
+    return _solve(matrix, rhs, lambda b: lapack.solve(matrix, b), lambda b: lapack.solve(matrix.T, b))
+
+
+def solve_lower(factor: Array, rhs: Array, transpose: bool = False) -> Array:
+    """L⁻¹ rhs, or L⁻ᵀ rhs."""
+    plain, transposed = (partial(solver, factor) for solver in (lapack.solve_lower, lapack.solve_lower_transposed))
+    return _solve(factor.T, rhs, transposed, plain) if transpose else _solve(factor, rhs, plain, transposed)
+
+
+@jax.custom_jvp
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Rising eigenvalues, and their eigenvectors as columns. Equal eigenvalues give finite gradients."""
+    return lapack.eigh(matrix)
+
+
+@eigh.defjvp
+def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = eigh(*primals)
+    rotated = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
+    return (values, vectors), (jnp.diagonal(rotated), vectors @ (rotated * safe_divide(1, values - values[:, None])))
 
 
 def solve_cholesky(factor: Array, rhs: Array) -> Array:

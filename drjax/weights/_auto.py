@@ -13,13 +13,13 @@ from drjax.base.results import Info, Weights
 from drjax.base.sampling import Subsample
 from drjax.kernels.functions import Kernel, unit_gaussian
 from drjax.kernels.nystrom import Nystrom, nystrom_map
-from drjax.solvers.linalg import add_diagonal, weighted_gram
+from drjax.solvers.linalg import add_diagonal, eigh, weighted_gram
 from drjax.weights._domains import Domains, affordable_rows
 from drjax.weights._held_out import moments
 from drjax.weights._outliers import Tamed, tame, taper
 from drjax.weights._pipeline import Estimate, Request, Samples
 
-CANDIDATES = ("uniform", "linear", "few_columns", "quadratic", "wide_kernel", "focused_kernel", "narrow_kernel")
+CANDIDATES = ("uniform", "all_columns", "few_columns", "quadratic", "wide_kernel", "focused_kernel", "narrow_kernel")
 _EXTRA = 44  # features that each candidate adds to the linear ones: 8 components and their 36 products
 _COMPONENTS = 8
 
@@ -38,7 +38,8 @@ class _Dictionary:
         scores = z @ self.components
         first, second = np.triu_indices(scores.shape[1])
         products = scores[:, first] * scores[:, second] - (first == second)
-        polynomial = [z[:, :0], z[:, self.squared_columns] ** 2 - 1, jnp.concatenate([scores, products], axis=1)]
+        squares, radius = z[:, self.squared_columns] ** 2 - 1, (z**2 - 1).sum(axis=1, keepdims=True) / z.shape[1] ** 0.5
+        polynomial = [squares, jnp.hstack([squares, radius]), jnp.hstack([scores, products])]
         padded = jnp.stack([jnp.pad(part, ((0, 0), (0, _EXTRA - part.shape[1]))) for part in polynomial])
         return jnp.concatenate([padded, jax.vmap(lambda metric, bumps: bumps(z * metric))(self.metrics, self.nystroms)])
 
@@ -71,9 +72,9 @@ def _column_evidence(domains: Domains, z: Array) -> Array:
 def _principal_components(rows: Array, shares: Array) -> Array:
     """The leading directions of the pooled rows, each scaled to unit variance."""
     covariance = weighted_gram(rows - shares @ rows, shares)
-    # Distinct eigenvalues keep the gradient finite when columns are constant or repeated.
+    # Distinct eigenvalues keep the directions stable when columns are constant or repeated.
     spread = add_diagonal(covariance, np.linspace(1e-3, 2e-3, len(covariance), dtype=rows.dtype))
-    variances, directions = jnp.linalg.eigh(spread)
+    variances, directions = eigh(spread)
     return (directions * lax.rsqrt(variances + 1e-2))[:, -_COMPONENTS:]
 
 
@@ -93,7 +94,7 @@ def _build_dictionary(samples: Samples, domains: Domains) -> _Dictionary:
             kernel, Subsample(pad(tamed(centres.x), _EXTRA) * metric, centres.index, centres.count)
         )
     )(metrics)
-    squared_columns = jnp.arange(columns) if columns <= _EXTRA else lax.top_k(evidence, _EXTRA)[1]
+    squared_columns = jnp.arange(columns) if columns < _EXTRA else lax.top_k(evidence, _EXTRA - 1)[1]
     components = _principal_components(z, shares(domains.mask, z.dtype))
     return _Dictionary(tamed, squared_columns, components, metrics, nystroms)
 
@@ -134,8 +135,8 @@ def _blend_candidates(samples: Samples) -> Estimate:
 def auto(x_source: Any, x_target: Any, *, source_mask: Any = None, target_mask: Any = None, key: Any = None) -> Weights:
     """Weights with nothing to tune, and the default of `fit`.
 
-    Six logistic models of the log ratio compete with uniform weights: linear in all columns, linear and quadratic in a
-    few columns, quadratic in the leading components, and Gaussian kernels at three bandwidths. Each is scored by its
+    Six logistic models of the log ratio compete with uniform weights: quadratic in each of all the columns, or of a
+    few; quadratic in the leading components; and Gaussian kernels at three bandwidths. Each is scored by its
     leave-one-out log loss on source and target rows alike, and they are blended by that score. `settings` holds each
     one's share. If the held-out rows can't be told apart, the weights are uniform.
 

@@ -16,7 +16,7 @@ from drjax.kernels.functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels.nystrom import Nystrom, check_rank, default_rank, nystrom_map
 from drjax.kernels.products import Expansion, blocked_product
 from drjax.solvers.implicit import default_tolerance
-from drjax.solvers.linalg import add_diagonal, weighted_gram
+from drjax.solvers.linalg import add_diagonal, eigh, weighted_gram
 from drjax.solvers.newton import newton
 from drjax.solvers.projected_gradient import minimize_quadratic
 from drjax.weights._pipeline import Estimate, Request, Samples
@@ -56,7 +56,7 @@ def _choose_penalty(samples: Samples, features: Nystrom) -> Array:
     source, target = samples.thinned(2048)
     on_source, on_target = lax.stop_gradient((features(source.x), features(target.x)))
     source_mean, target_mean = source.shares @ on_source, target.shares @ on_target
-    spectrum, directions = jnp.linalg.eigh(weighted_gram(on_source - source_mean, source.shares))
+    spectrum, directions = eigh(weighted_gram(on_source - source_mean, source.shares))
     spectrum = jnp.maximum(spectrum, 0)
     target_spread = target.shares @ ((on_target - target_mean) @ directions) ** 2
     source_spread = jnp.maximum(spectrum, target_spread)

@@ -14,7 +14,7 @@ from drjax.base.sampling import Subsample
 from drjax.kernels.bandwidths import typical_distance
 from drjax.kernels.functions import unit_gaussian
 from drjax.kernels.nystrom import check_rank
-from drjax.solvers.linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.solvers.linalg import add_diagonal, eigh, solve_positive, weighted_gram
 from drjax.weights._held_out import moments, tells_apart
 from drjax.weights._pipeline import Estimate, Request, Samples
 
@@ -71,7 +71,7 @@ def leave_one_out(
     """For source and target, the ratio at each row from the fit without that row's terms: (penalties, rows)."""
     parts = _parts(source.x, source.shares, target.x, target.shares, relative)
     basis, hessian, pull = _system(centres, bandwidth, *parts)
-    spectrum, directions = jnp.linalg.eigh(hessian)
+    spectrum, directions = eigh(hessian)
     inverse = 1 / (jnp.maximum(spectrum, 0) + penalties[:, None])
     ratios = []
     for x, quadratic, linear in parts:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import drjax
-from drjax.solvers import newton, project_box_sum, projected_gradient
+from drjax.solvers import linalg, newton, project_box_sum, projected_gradient
 from tests.samples import directional_derivative
 
 
@@ -87,3 +89,20 @@ def test_newton_damps_steps_that_would_diverge():
     solution, info = newton(evaluate, jnp.zeros(1))
     assert info.converged
     assert solution[0] == pytest.approx(8 + special.logit(0.3), abs=1e-4)
+
+
+def test_batched_factorisations_match_numpy_and_reach_lapack_in_small_batches():
+    """A large batch would be split over XLA's own threads, where two at once can hang."""
+    roots = np.random.default_rng(0).normal(size=(3, 7, 30, 60)).astype(np.float32)
+    matrices = roots @ roots.mT
+
+    def factorise(matrix):
+        return linalg.solve_positive(matrix, matrix[0]), linalg.solve(matrix, matrix[1]), linalg.eigh(matrix)[0]
+
+    batched = jax.jit(jax.vmap(jax.vmap(factorise)))
+    first, second, spectrum = batched(matrices)
+    assert_allclose(np.stack([first, second], axis=2), np.broadcast_to(np.eye(30)[:2], (3, 7, 2, 30)), atol=1e-4)
+    assert_allclose(spectrum, np.linalg.eigvalsh(matrices), rtol=1e-3)
+    calls = [line for line in batched.lower(matrices).compile().as_text().splitlines() if 'target="lapack_' in line]
+    assert calls or jax.default_backend() != "cpu"
+    assert not [line for line in calls if re.search(r"\[(21|3,7),30,", line)]
