@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from drjax.base.arrays import Array
 from drjax.base.checks import choice
 
+__all__ = ["absolute", "error", "hinge", "log", "squared"]
+
 Loss = Callable[[Array, Array], Array]
 CLASSIFICATION = ("log", "hinge", "error")
 

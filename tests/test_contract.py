@@ -20,7 +20,7 @@ KEPT = np.arange(60) % 5 > 0
 
 
 class Case(NamedTuple):
-    """`run(x, other, setting, mask)` gives per-row values and a status. `other` is the target, or labels and weights."""
+    """`run(x, other, setting, mask)` gives values and a status. `other` is the target, or labels and weights."""
 
     run: Callable
     x: np.ndarray

@@ -13,6 +13,7 @@ from drjax.base.sharding import auto_sharded
 
 T = TypeVar("T")
 Columns = tuple[Any, ...] | None
+MAX_COLUMNS = 10_000
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -75,6 +76,14 @@ def count(name: str, value: Any, at_least: int = 1) -> int:
 def limit_rows(method: str, rows: int, limit: int, remedy: str) -> None:
     if rows > limit:
         raise ValueError(f"{method} holds a dense matrix and takes at most {limit:,} rows, not {rows:,}. {remedy}")
+
+
+def limit_columns(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"{name} has {columns:,} columns, and a columns × columns matrix allows at most {MAX_COLUMNS:,}. "
+            "Select or project them first."
+        )
 
 
 class Checks:
@@ -140,6 +149,7 @@ class Checks:
                 f"{source_name} has {source[0].shape[1]} columns but {target_name} has {target[0].shape[1]}. "
                 "Give both the same columns."
             )
+        limit_columns(source_name, source[0].shape[1])
         return source, target
 
     def vector(self, name: str, values: Any, rows: int | None = None, mask: Array | None = None) -> Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from drjax.base.arrays import Array, by_row
+from drjax.base.checks import limit_columns
 from drjax.base.model import Model
 from drjax.base.pytrees import pytree
 from drjax.base.results import Info
@@ -99,6 +100,7 @@ def run_classifier(
     if kernel is None:
         if bandwidth is not None:
             raise ValueError(f'bandwidth has no effect on a linear {name}. Also pass kernel="gaussian".')
+        limit_columns("x", request.x.shape[1])
         # Only a free intercept makes the objective the same for centred columns.
         scaler, checked, rank = request.scaler(centre=request.intercept is Intercept.FREE), None, None
     else:

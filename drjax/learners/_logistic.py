@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from drjax.base.arrays import Array
 from drjax.base.blocks import sum_blocks
-from drjax.base.checks import count, limit_rows
+from drjax.base.checks import count, limit_columns
 from drjax.base.pytrees import bind
 from drjax.base.results import Info
 from drjax.kernels.functions import KernelFunction
@@ -17,8 +17,6 @@ from drjax.learners._pipeline import Problem, Request
 from drjax.solvers.implicit import default_tolerance
 from drjax.solvers.linalg import add_diagonal, weighted_gram
 from drjax.solvers.newton import newton
-
-MAX_COEFFICIENTS = 10_000
 
 
 def _binary_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
@@ -47,9 +45,7 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
     total = problem.costs.sum()
     diagonal = penalties / total
     if outputs:
-        limit_rows(
-            "logistic's Hessian", len(penalties) * outputs[0], MAX_COEFFICIENTS, "Use fewer features or classes."
-        )
+        limit_columns("x, counted once for each class,", len(penalties) * outputs[0])
         # A constant added to every class changes nothing, so the intercepts need a slight pull to be unique.
         diagonal = jnp.repeat(jnp.maximum(diagonal, jnp.finfo(total.dtype).eps ** 0.8), outputs[0])
 

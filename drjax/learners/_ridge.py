@@ -9,13 +9,11 @@ from jax import lax
 
 from drjax.base.arrays import Array, safe_divide
 from drjax.base.blocks import sum_blocks
-from drjax.base.checks import limit_rows
+from drjax.base.checks import limit_columns
 from drjax.base.results import Info, closed_form
 from drjax.learners._linear import Design, Linear, LinearModel
 from drjax.learners._pipeline import Intercept, Problem, Request
 from drjax.solvers.linalg import add_diagonal, eigh, solve_positive, weighted_gram, whitener
-
-MAX_COLUMNS = 10_000
 
 
 class Moments(NamedTuple):
@@ -119,7 +117,7 @@ def _path(problem: Problem, penalties: Array, origin: Array) -> tuple[Linear, In
 
 
 def _run(request: Request, solve: Callable[..., tuple[Linear, Info]], **settings: Any) -> LinearModel:
-    limit_rows("ridge's covariance", request.x.shape[1], MAX_COLUMNS, 'Use kernel_ridge with kernel="linear".')
+    limit_columns("x", request.x.shape[1])
     scaler = request.scaler(centre=True)
     return request.run("ridge", solve, scaler, LinearModel, origin=scaler.origin + scaler.origin_remainder, **settings)
 

@@ -19,7 +19,7 @@ from drjax.workflow.assembly import Labels
 from drjax.workflow.correction import select_and_refit
 from drjax.workflow.recipes import default_loss, make_recipe, split_learner
 from drjax.workflow.result import Fit
-from drjax.workflow.weighting import resolve_weights, uniform_weights
+from drjax.workflow.weighting import resolve_weights, uniform_weights, with_columns
 
 
 def _standardized_labels(y: Array, mask: Array | None, dtype: Any) -> tuple[Array, Labels]:
@@ -138,4 +138,6 @@ def fit(
         # A trace turns a bad option into NaN. Outside one, the learner can name the fault.
         recipe.first(data.x, data.y, mask=data.mask, penalty=recipe.first_grid["penalty"].min())
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or raise the learner's max_steps.")
-    return Fit(model, unweighted, weighted, found, risk, source_risk, chosen, held_out, samples, columns)
+    return Fit(
+        model, unweighted, weighted, with_columns(found, columns), risk, source_risk, chosen, held_out, samples, columns
+    )

@@ -1,5 +1,6 @@
 """The forms that `fit` accepts for its weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,7 +8,8 @@ import numpy as np
 
 from drjax import diagnostics, weights
 from drjax.base.arrays import Array, blank, widen
-from drjax.base.checks import Checks, choice
+from drjax.base.checks import Checks, Columns, choice
+from drjax.base.model import Model
 from drjax.base.pytrees import pytree
 from drjax.base.results import Info, Weights
 from drjax.overlap import warn_without_overlap
@@ -37,6 +39,13 @@ def _given(checks: Checks, values: Array, mask: Array | None, ratio: Any, outsid
 
 def uniform_weights(checks: Checks, x: Array, mask: Array | None) -> Weights:
     return _given(checks, blank(np.ones(len(x)), mask), mask, _UniformRatio(), checks.result(0, x), x)
+
+
+def with_columns(found: Weights, columns: Columns) -> Weights:
+    """Weights that were estimated on a frame's bare numbers, with a `ratio` that matches new frames by name."""
+    if not isinstance(found.ratio, Model) or found.ratio.inputs.columns is not None:
+        return found
+    return replace(found, ratio=replace(found.ratio, inputs=replace(found.ratio.inputs, columns=columns)))
 
 
 def resolve_weights(checks: Checks, given: Any, samples: dict[str, Any], key: Any) -> tuple[Weights, bool]:

@@ -2,6 +2,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
@@ -9,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import drjax
 from drjax import fit, losses
-from tests.samples import curved, shifted
+from tests.samples import curved, directional_derivative, shifted
 
 X, Y, X_TARGET, Y_TARGET = curved()
 TRUE_WEIGHTS = np.exp(X[:, 0] ** 2 / 2 - (X[:, 0] - 1) ** 2 / 0.32)
@@ -81,6 +82,26 @@ def test_no_shift_no_target_and_no_overlap_all_keep_the_unweighted_model():
     assert "no shift" in unshifted.choice
     assert "no overlap" in disjoint.choice
     assert disjoint.risk.upper == np.inf
+
+
+def test_frames_are_matched_by_name_throughout():
+    source, target = (pd.DataFrame(x, columns=["age", "dose", "size"]) for x in (X, X_TARGET))
+    target = target[["size", "age", "dose"]]
+    plain, result = fit(X, Y, X_TARGET), fit(source, pd.Series(Y), target)
+    assert_allclose(result.model(target), plain.model(X_TARGET), atol=1e-4)
+    assert_allclose(result.weights.ratio(target), plain.weights.ratio(X_TARGET), rtol=1e-3)
+    assert "age" in result.summary()
+
+
+def test_fit_is_differentiable(x64):
+    @jax.jit
+    @jax.value_and_grad
+    def prediction(step):
+        result = fit(X[:60], Y[:60] + step * X[:60, 0] ** 2, X_TARGET[:60] + step, weights="gaussian")
+        return result.model(X_TARGET[:60]).mean() + result.risk.value
+
+    expected = directional_derivative(lambda step: float(prediction(step)[0]), 0.0, 1.0, 1e-6)
+    assert prediction(0.0)[1] == pytest.approx(expected, rel=1e-3)
 
 
 def test_constant_labels():
@@ -166,6 +187,7 @@ def test_the_callers_own_learner_with_features_and_several_outputs():
         ({"penalty": 1.0}, "Use penalties"),
         ({"bandwith": 1.0}, "option 'bandwith'"),
         ({"x_target": X[:, :2]}, "x has 3 columns but x_target has 2"),
+        ({"x": np.eye(2, 10_001), "x_target": np.eye(2, 10_001)}, "at most 10,000"),
         ({"y": Y[:9]}, "y has shape"),
         ({"sample_weight": 0 * Y}, "sample_weight are all zero"),
         ({"learner": "kernel_ridge", "bandwidth": -1.0, "weights": TRUE_WEIGHTS}, "bandwidth is -1"),

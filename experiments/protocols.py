@@ -1,0 +1,90 @@
+"""Ways to split a table into a source and a shifted target. None of them looks at a label."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import drjax
+from drjax import simulate
+
+ROWS = 500
+SIDES = (0.15, 0.85)
+_WIDTHS = (16, 36, 60)
+
+
+class Split(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    x_target: np.ndarray
+    y_target: np.ndarray
+
+
+def _split(
+    x: np.ndarray, y: np.ndarray, trial: int, source: np.ndarray, target: np.ndarray, source_share: float
+) -> Split:
+    """Divide the rows at random into two pools, and take up to `ROWS` eligible rows from each."""
+    source_pool, target_pool = np.split(np.random.default_rng(trial).permutation(len(x)), [int(source_share * len(x))])
+    source_rows, target_rows = source_pool[source[source_pool]][:ROWS], target_pool[target[target_pool]][:ROWS]
+    return Split(x[source_rows], y[source_rows], x[target_rows], y[target_rows])
+
+
+def _biased(x: np.ndarray, alpha: float, trial: int) -> np.ndarray:
+    return np.asarray(simulate.biased_sample(jax.random.key(trial), x, alpha).mask)
+
+
+def paper_alpha(x: np.ndarray) -> float:
+    return simulate.find_alpha(jax.random.key(0), x, rows=ROWS)
+
+
+def narrow_source(x: np.ndarray, y: np.ndarray, alpha: float, trial: int) -> Split:
+    """The paper's protocol: a biased sample of two thirds of the rows, and an unbiased one of the rest."""
+    return _split(x, y, trial, _biased(x, alpha, trial), np.ones(len(x), bool), 2 / 3)
+
+
+def narrow_target(x: np.ndarray, y: np.ndarray, trial: int) -> Split:
+    """An unbiased source from half of the rows, and a target biased to the low or high side in alternate trials."""
+    alpha = float(simulate.alpha_at_quantile(x, SIDES[trial % 2]))
+    return _split(x, y, trial, np.ones(len(x), bool), _biased(x, alpha, trial), 1 / 2)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A split, fitted at a fixed size under masks, so that many trials and data sets share one compilation."""
+
+    split: Split
+    rows: int = ROWS
+
+    def _padded(self, array: np.ndarray) -> np.ndarray:
+        return np.pad(array, [(0, self.rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+    def _masks(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(self.rows) < len(self.split.x), np.arange(self.rows) < len(self.split.x_target)
+
+    def _widened(self, x: np.ndarray) -> np.ndarray:
+        """Columns of zeros change no learner's fit."""
+        width = x.shape[1]
+        return np.pad(x, [(0, 0), (0, next((size for size in _WIDTHS if size >= width), width) - width)])
+
+    def weights(self, estimator: Callable[..., drjax.Weights]) -> drjax.Weights:
+        source_mask, target_mask = self._masks()
+        samples = self._padded(self.split.x), self._padded(self.split.x_target)
+        return estimator(*samples, source_mask=source_mask, target_mask=target_mask)
+
+    def fit(self, learner: str, weights: Any, **options: Any) -> drjax.Fit:
+        x, x_target = (self._padded(self._widened(rows)) for rows in (self.split.x, self.split.x_target))
+        weights = weights if isinstance(weights, drjax.Weights) else self._padded(weights)
+        mask, target_mask = self._masks()
+        return drjax.fit(
+            x, self._padded(self.split.y), x_target, learner, weights, mask=mask, target_mask=target_mask, **options
+        )
+
+    def score(self, model: drjax.Model) -> tuple[float, float]:
+        """On the target: the model's own loss, and the paper's measure, which is the error rate or the RMSE."""
+        y, scores = self.split.y_target, np.asarray(model(self._widened(self.split.x_target)), float)
+        if model.loss == "squared":
+            return np.mean((y - scores) ** 2), np.sqrt(np.mean((y - scores) ** 2))
+        error = np.mean(y * scores <= 0)
+        return error if model.loss == "error" else np.mean(np.logaddexp(0, -y * scores)), error

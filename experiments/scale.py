@@ -1,0 +1,49 @@
+"""Time and peak memory up to a million rows and a million trials, each in a new process."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+import drjax
+from experiments import store, timing
+
+
+def _measure(name: str, rows: int) -> list[Any]:
+    x, y, x_target, truth = timing.problem(rows, 10)
+
+    def run() -> Any:
+        return drjax.fit(x, y, x_target).weights if name == "fit" else getattr(drjax.weights, name)(x, x_target)
+
+    first, warm = timing.seconds(run), timing.warm_seconds(run, 3)
+    error = np.sqrt(np.mean((run().values - truth) ** 2) / np.mean((1 - truth) ** 2))
+    return [
+        name,
+        f"{rows:,}",
+        timing.readable(first),
+        timing.readable(warm),
+        f"{timing.peak_megabytes():.0f}",
+        float(error),
+    ]
+
+
+def _sweep(trials: int) -> list[Any]:
+    def generate(key: jax.Array, scale: jax.Array) -> jax.Array:
+        return scale * jax.random.normal(key, (200, 4))
+
+    def estimate(rows: jax.Array) -> jax.Array:
+        return drjax.learners.ridge(rows[:, 1:], rows[:, 0]).coef
+
+    duration = timing.seconds(lambda: drjax.simulate.sweep(None, generate, estimate, [1.0], trials, progress=False))
+    return ["sweep of ridge fits", f"{trials:,}", timing.readable(duration), "", f"{timing.peak_megabytes():.0f}", ""]
+
+
+def main() -> None:
+    sizes = (100_000, 1_000_000)
+    rows = [timing.in_new_process(_measure, name, size) for name in ("kmm", "kliep", "fit") for size in sizes]
+    rows += [timing.in_new_process(_sweep, size) for size in sizes]
+    store.report("scale", ["job", "rows or trials", "first call", "warm", "peak MB", "weights' RMSE / uniform's"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The bounds beside the measured excess risk, and how they move with m and with ν′/ν_p."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments import store
+from paper_figures import write
+
+STYLES: dict[str, dict[str, Any]] = {
+    "prm_weighted_risk": {"color": "C0", "linestyle": "--", "label": "PRM, weighted (Theorem 3)"},
+    "prm_doubly_robust_risk": {"color": "C0", "label": "PRM, doubly robust (Theorem 4)"},
+    "embedding_weighted_risk": {"color": "C1", "linestyle": "--", "label": "KMM, weighted (Theorem 8)"},
+    "embedding_doubly_robust_risk": {"color": "C1", "label": "KMM, doubly robust (Theorem 9)"},
+}
+
+
+def draw() -> None:
+    found = store.load("bounds")
+    figure = Figure(figsize=(13, 4.8), layout="constrained")
+    sweep, by_size, by_radius = axes = figure.subplots(1, 3, sharey=True)
+    share = np.mean(found["share"], axis=1)
+    for name, style in STYLES.items():
+        measured, bound = np.array(found["pairs"][name])
+        sweep.plot(share, bound.mean(axis=1), **style)
+        sweep.plot(share, np.quantile(abs(measured), 0.95, axis=1), marker=".", **(style | {"label": None}))
+        by_size.plot(found["sizes"], found["by_size"][name], **(style | {"label": None}))
+        by_radius.plot(found["radii"], found["by_radius"][name], **(style | {"label": None}))
+    sweep.text(0.5, 6e-3, "measured (95th percentile of its size)", ha="center")
+    sweep.set(xlabel="effective sample size / rows", ylabel="excess target risk", title=f"m = {found['rows']:,}")
+    by_size.set(xscale="log", xlabel="rows, m", title="With ν′ from Lemma 1")
+    by_radius.set(xscale="log", xlabel="ν′ / ν_p", title="m = 1,000,000, with ν′ set freely")
+    for ax in axes:
+        ax.axhspan(1, 1e4, color="0.92", label="vacuous: above L = 1" if ax is sweep else None)
+        ax.set(yscale="log", ylim=(1e-5, 1e4))
+    figure.legend(loc="outside lower center", ncols=5, fontsize="small", frameon=False)
+    write(figure, "bounds")

@@ -1,0 +1,31 @@
+"""The scatter plot of the paper's Figure 4: ours beside the published values."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments import store
+from paper_figures import write
+
+
+def draw() -> None:
+    found = store.load("table")
+    figure = Figure(figsize=(10, 5.2), layout="constrained")
+    ours, theirs = figure.subplots(1, 2, sharex=True, sharey=True)
+    (weighted, weighted_error), (corrected, corrected_error) = store.column(found.values(), "ratios").transpose(1, 2, 0)
+    ours.errorbar(weighted, corrected, corrected_error, weighted_error, "o", color="C3", ecolor="0.6", markersize=4)
+    theirs.plot(*store.column(found.values(), "published").T, "o", color="C0", markersize=4)
+    for index in np.argsort(-np.hypot(weighted - 1, corrected - 1))[:4]:
+        ours.annotate(
+            list(found)[index],
+            (weighted[index], corrected[index]),
+            (4, 4),
+            textcoords="offset points",
+            fontsize="small",
+        )
+    for ax, title in ((ours, "drjax, with standard errors"), (theirs, "As published")):
+        ax.axhline(1, color="black", linewidth=0.7)
+        ax.axvline(1, color="black", linewidth=0.7)
+        ax.axline((1, 1), slope=1, color="black", linestyle=":", linewidth=0.7)
+        ax.set(xlabel="weighted / unweighted error", ylabel="doubly robust / unweighted error", title=title)
+        ax.label_outer()
+    write(figure, "figure4")
