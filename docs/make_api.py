@@ -1,4 +1,4 @@
-"""Writes api.md from the docstrings: `python docs/make_api.py`. A test checks that the page is up to date."""
+"""Writes api.md from the docstrings: `python -m docs.make_api`. A test checks that the page is up to date."""
 
 import importlib
 import inspect
@@ -16,7 +16,7 @@ def _signature(member: Any) -> str:
 
 
 def _entry(name: str, member: Any) -> Iterator[str]:
-    takes_arguments = inspect.isfunction(member) or hasattr(member, "get_params")
+    takes_arguments = inspect.isfunction(member) or hasattr(member, "_read_samples")
     yield f"### `{name}`"
     text = (f"{name}{_signature(member)}\n\n" if takes_arguments else "") + (inspect.getdoc(member) or "")
     yield f"```text\n{text.strip()}\n```"
@@ -36,7 +36,7 @@ def _entry(name: str, member: Any) -> Iterator[str]:
 
 def render() -> str:
     package = importlib.import_module("drjax")
-    parts = ["# API reference", "Generated from the docstrings by `python docs/make_api.py`."]
+    parts = ["# API reference", "Generated from the docstrings by `python -m docs.make_api`."]
     for title, module in [("drjax", package), *((f"drjax.{name}", getattr(package, name)) for name in MODULES.split())]:
         parts += [f"## `{title}`", inspect.getdoc(module) or ""]
         for name in module.__all__:

@@ -1,6 +1,7 @@
 """A simulated stand-in for the paper's proprietary logistic regression: 20,555 rows, 30 columns and m_eff = 28."""
 
 import argparse
+import warnings
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def run_trial(trial: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
+    warnings.simplefilter("ignore", drjax.OverlapWarning)
     done = store.resume("application", parser.parse_args().trials, run_trial)
     baseline = store.column(done, "unweighted").T
     rows = [

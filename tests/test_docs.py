@@ -30,4 +30,4 @@ def test_local_links_resolve(page):
 
 def test_the_api_reference_matches_the_docstrings():
     script = runpy.run_path(ROOT / "docs" / "make_api.py")
-    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "Run python docs/make_api.py."
+    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "Run python -m docs.make_api."

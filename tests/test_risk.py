@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -64,5 +65,7 @@ def test_the_variance_formulas_match_closed_forms_and_simulation():
         for estimator in (risk.importance_weighted, risk.control_variate)
     )
     assert plain == pytest.approx(float(risk.importance_weighted_variance(**quadrature)), rel=0.04)
-    assert controlled == pytest.approx(float(risk.control_variate_variance(**quadrature)), rel=0.08)
+    assert 1 < controlled / risk.control_variate_variance(**quadrature) < 1.15  # estimating β costs a little
+    given = jax.jit(jax.vmap(lambda x: risk.control_variate(1 + x**2, jnp.exp(-1.5 * x**2) * 2, 1.0).value))(x)
+    assert given.var() == pytest.approx(float(risk.control_variate_variance(**quadrature, beta=1.0)), rel=0.04)
     assert controlled < plain / 5

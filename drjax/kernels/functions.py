@@ -53,8 +53,8 @@ def unit_gaussian(x: Array, y: Array) -> Array:
 def gaussian(x: Any, y: Any, bandwidth: Any = 1.0) -> jax.Array:
     """exp(−‖x − y‖² / 2σ²), where σ is the bandwidth.
 
-    >>> print(gaussian([0.0], [0.0, 2.0], bandwidth=2.0).round(3))
-    [[1.    0.607]]
+    >>> print(f"{gaussian([0.0], [2.0], bandwidth=2.0)[0, 0]:.3f}")
+    0.607
     """
     return unit_gaussian(*_tables(x, y, bandwidth, centre=True))
 

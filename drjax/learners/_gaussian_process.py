@@ -6,36 +6,37 @@ import jax
 import jax.numpy as jnp
 
 from drjax.base.arrays import Array
-from drjax.base.blocks import map_blocks
+from drjax.base.blocks import map_blocks, sum_blocks
 from drjax.base.model import Model
 from drjax.base.pytrees import pytree
 from drjax.base.results import Info
 from drjax.kernels.functions import Kernel, KernelFunction
+from drjax.kernels.nystrom import Nystrom
 from drjax.kernels.products import Expansion
-from drjax.learners._kernel_ridge import MAX_EXACT_ROWS, intercept_variance, smooth, solve_kernel_ridge
-from drjax.learners._linear import kernel_features
-from drjax.learners._pipeline import Problem, Request
-from drjax.learners._ridge import moments
-from drjax.solvers.linalg import add_diagonal, solve_positive
+from drjax.learners._kernel_ridge import MAX_EXACT_ROWS, solve_kernel_ridge
+from drjax.learners._linear import kernel_features, with_constant
+from drjax.learners._pipeline import Intercept, Problem, Request
+from drjax.solvers.linalg import add_diagonal, weighted_gram, whitener
 
 
 @pytree
 class _Variance:
-    """amplitude · (k(x, x) − k·explained·k + (1 − k·constant)² · intercept), with k = k(x, centres)."""
+    """What the features leave of k(x, x), plus the uncertainty of their coefficients and the intercept.
 
-    kernel: Kernel
-    centres: Array
-    explained: Array
+    As two sums of squares it keeps its digits in float32, even at the tiny penalties where the amplitude is huge.
+    """
+
+    features: Nystrom
     constant: Array
-    intercept: Array
+    root: Array
     amplitude: Array
 
     def __call__(self, x: Array) -> Array:
         def block(x: Array) -> Array:
-            cross = self.kernel(x, self.centres)
-            own = jax.vmap(lambda row: self.kernel(row[None], row[None])[0, 0])(x)
-            left = jnp.maximum(own - (cross @ self.explained * cross).sum(axis=1), 0)
-            return self.amplitude * (left + (1 - cross @ self.constant) ** 2 * self.intercept)
+            rows = self.features(x)
+            own = jax.vmap(lambda row: self.features.kernel(row[None], row[None])[0, 0])(x)
+            uncertain = rows @ self.root[:-1] + self.constant * self.root[-1]
+            return self.amplitude * (jnp.maximum(own - (rows**2).sum(axis=1), 0) + (uncertain**2).sum(axis=1))
 
         return map_blocks(block, x, block_rows=1024)
 
@@ -72,27 +73,16 @@ def _solve(
     problem: Problem, kernel: Kernel, penalty: Array, rank: int | None, amplitude: Array | None
 ) -> tuple[_Posterior, Info]:
     mean, info = solve_kernel_ridge(problem, kernel, penalty, rank)
-    identity = jnp.eye(len(mean.centres), dtype=penalty.dtype)
-    if rank is None:
-        explained = smooth(problem, mean.kernel, penalty, identity)
-        constant, precision = explained.sum(axis=1), explained.sum()
-    else:
-        features = kernel_features(problem, kernel, rank)
-        sums, root = moments(problem, features), features.whitener
-        centred_inverse = solve_positive(add_diagonal(sums.xx, penalty), identity)
-        towards_mean = centred_inverse @ sums.x_mean
-        gain = sums.total / (1 + sums.total * sums.x_mean @ towards_mean)
-        inverse = centred_inverse - gain * jnp.outer(towards_mean, towards_mean)
-        explained = root @ (identity - penalty * inverse) @ root.T
-        constant, precision = gain * root @ towards_mean, gain / penalty
+    features = kernel_features(problem, kernel, rank)
+    design, penalties = with_constant(problem, features, penalty)
+    gram = sum_blocks(lambda x, costs: weighted_gram(design(x), costs), problem.x, problem.costs)
+    root = jnp.sqrt(penalty) * whitener(add_diagonal(gram, penalties))
     rows = problem.mask.sum(dtype=penalty.dtype)
     if amplitude is None:
         # The marginal likelihood's maximum is yᵀ(K + noise)⁻¹y / m, and penalty · coef is cost · residual.
         products = (problem.y * (problem.y - mean(problem.x))).reshape(len(problem.y), -1).mean(axis=1)
         amplitude = jnp.maximum(problem.costs @ products, 0) / (penalty * (problem.weights > 0).sum(dtype=rows.dtype))
-    variance = _Variance(
-        mean.kernel, mean.centres, explained, constant, intercept_variance(problem, precision), amplitude
-    )
+    variance = _Variance(features, jnp.asarray(problem.intercept is not Intercept.NONE, root.dtype), root, amplitude)
     return _Posterior(mean, variance, amplitude * rows * penalty), info
 
 
@@ -114,6 +104,7 @@ def gaussian_process(
     """A process with mean `prior` and covariance amplitude · kernel, seen through noise amplitude · m · penalty / w.
 
     Its mean is `kernel_ridge`'s, whose options it shares. `model.variance(x_new)` is the predictive variance of f.
+    With a low `rank` it errs on the high side, as it counts all that the features leave out.
 
     Args:
         amplitude: The process's variance. The default maximises the marginal likelihood.

@@ -18,17 +18,6 @@ from drjax.solvers.linalg import add_diagonal, solve
 MAX_EXACT_ROWS = 8192
 
 
-def smooth(problem: Problem, kernel: Kernel, penalty: Array, values: Array) -> Array:
-    """(CK + penalty · I)⁻¹ C values, with C the rows' costs. It takes no root of a weight and divides by none."""
-    costs = problem.costs[:, None]
-    return solve(add_diagonal(costs * kernel(problem.x, problem.x), penalty), costs * values)
-
-
-def intercept_variance(problem: Problem, precision: Array) -> Array:
-    """The intercept's variance under a Gaussian process, given the precision that the rows lend it."""
-    return (problem.intercept is not Intercept.NONE) / (precision + (problem.intercept is not Intercept.FREE))
-
-
 def solve_kernel_ridge(problem: Problem, kernel: Kernel, penalty: Array, rank: int | None) -> tuple[Expansion, Info]:
     if rank is not None:
         features = kernel_features(problem, kernel, rank)
@@ -38,8 +27,13 @@ def solve_kernel_ridge(problem: Problem, kernel: Kernel, penalty: Array, rank: i
     kernel = with_bandwidth(kernel, problem.pilot(), problem.seed)
     y = problem.y.reshape(len(problem.y), -1)
     base = (problem.intercept is Intercept.FREE) * problem.costs @ y / problem.costs.sum()
-    solved = smooth(problem, kernel, penalty, jnp.concatenate([y - base, jnp.ones_like(y[:, :1])], axis=1))
-    level = solved[:, :-1].sum(axis=0) * intercept_variance(problem, solved[:, -1].sum())
+    # (CK + penalty · I) coef = C · residuals, with C the rows' costs: no root of a weight, and no division by one.
+    costs = problem.costs[:, None]
+    system = add_diagonal(costs * kernel(problem.x, problem.x), penalty)
+    solved = solve(system, costs * jnp.concatenate([y - base, jnp.ones_like(y[:, :1])], axis=1))
+    # The coefficients sum to zero for a free intercept, and to the intercept for a penalised one.
+    level = solved[:, :-1].sum(axis=0) / (solved[:, -1].sum() + (problem.intercept is not Intercept.FREE))
+    level *= problem.intercept is not Intercept.NONE
     coef = (solved[:, :-1] - solved[:, -1:] * level).reshape(problem.y.shape)
     return Expansion(kernel, problem.x, coef, (base + level).reshape(coef.shape[1:])), closed_form(coef)
 

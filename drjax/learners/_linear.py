@@ -63,6 +63,18 @@ def kernel_features(problem: Problem, kernel: Kernel, rank: int | None) -> Nystr
     )
 
 
+def with_constant(problem: Problem, features: Nystrom | None, penalty: Array) -> tuple[Design, Array]:
+    """A map from rows to their features and the intercept's constant, and the penalty on each coefficient."""
+    has_intercept = problem.intercept is not Intercept.NONE
+
+    def design(x: Array) -> Array:
+        return jnp.hstack([x if features is None else features(x), jnp.full_like(x[:, :1], has_intercept)])
+
+    width = problem.x.shape[1] if features is None else len(features.centres)
+    intercept_penalty = {Intercept.FREE: 0, Intercept.PENALIZED: penalty, Intercept.NONE: 1}[problem.intercept]
+    return design, jnp.append(jnp.full(width, penalty), intercept_penalty).astype(penalty.dtype)
+
+
 def _solve_on_design(
     problem: Problem,
     solve: Callable[..., tuple[Array, Info]],
@@ -72,16 +84,7 @@ def _solve_on_design(
     rank: int | None,
 ) -> tuple[Any, Info]:
     features = None if kernel is None else kernel_features(problem, kernel, rank)
-    has_intercept = problem.intercept is not Intercept.NONE
-
-    def design(x: Array) -> Array:
-        return jnp.concatenate([x if features is None else features(x), jnp.full_like(x[:, :1], has_intercept)], axis=1)
-
-    width = problem.x.shape[1] if features is None else len(features.centres)
-    intercept_penalty = {Intercept.FREE: 0, Intercept.PENALIZED: penalty, Intercept.NONE: 1}[problem.intercept]
-    solution, info = solve(
-        problem, design, jnp.append(jnp.full(width, penalty), intercept_penalty).astype(penalty.dtype)
-    )
+    solution, info = solve(problem, *with_constant(problem, features, penalty))
     coef, level = solution[:-1], solution[-1]
     return Linear(coef, level, level - origin @ coef) if features is None else features.expansion(coef, level), info
 

@@ -167,7 +167,7 @@ def projected_gradient(
         `matvec` closes over, wherever it is unique.
 
     >>> x, info = projected_gradient(lambda x: 2 * x, [-4.0, -2.0, 2.0], 0.0, 5.0, 2.0)
-    >>> print(x.round(3), info.converged)
+    >>> print(np.array2string(x, precision=3), info.converged)
     [1.5 0.5 0. ] True
     """
     checks = Checks()

@@ -71,7 +71,7 @@ def _project(point: Array, lower: Array, upper: Array, total: Array) -> Array:
 def project_box_sum(point: Any, lower: Any, upper: Any, total: Any) -> jax.Array:
     """The nearest x to `point` with lower ≤ x ≤ upper and sum(x) = total. Bounds are scalars or vectors.
 
-    >>> print(project_box_sum([3.0, 1.0, 0.0], 0.0, 1.5, 2.0))
+    >>> print(np.array2string(project_box_sum([3.0, 1.0, 0.0], 0.0, 1.5, 2.0), precision=3))
     [1.5 0.5 0. ]
     """
     checks = Checks()

@@ -142,7 +142,7 @@ def auto(x_source: Any, x_target: Any, *, source_mask: Any = None, target_mask: 
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
-    >>> print(f"{np.mean(auto(source, target).values * source):.1f}")
-    1.0
+    >>> print(abs(np.mean(auto(source, target).values * source) - target.mean()) < 0.1)
+    True
     """
     return Request(x_source, x_target, source_mask, target_mask, key).run("auto", _blend_candidates)

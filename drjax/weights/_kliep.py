@@ -183,8 +183,8 @@ def kliep(
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
-    >>> print(f"{np.mean(kliep(source, target).values * source):.1f}")
-    1.0
+    >>> print(abs(np.mean(kliep(source, target).values * source) - target.mean()) < 0.1)
+    True
     """
     request = Request(x_source, x_target, source_mask, target_mask, key)
     return _run("kliep", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=None)

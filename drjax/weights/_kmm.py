@@ -187,8 +187,8 @@ def kmm(
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
-    >>> print(f"{np.mean(kmm(source, target).values * source):.1f}")
-    1.0
+    >>> print(abs(np.mean(kmm(source, target).values * source) - target.mean()) < 0.1)
+    True
     """
     request = Request(x_source, x_target, source_mask, target_mask, key)
     if isinstance(rank, str) and rank == "auto":

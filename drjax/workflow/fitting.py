@@ -84,7 +84,7 @@ def fit(
     >>> rng = np.random.default_rng(0)
     >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
     >>> result = fit(x, x**2 + rng.normal(0, 0.1, 500), x_target)
-    >>> print(f"slope {result.unweighted.coef[0]:.0f} unweighted, {result.model.coef[0]:.0f} corrected")
+    >>> print(f"slope {result.unweighted.coef[0]:z.0f} unweighted, {result.model.coef[0]:.0f} corrected")
     slope 0 unweighted, 2 corrected
     """
     checks, columns = Checks(), column_names(x)

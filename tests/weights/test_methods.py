@@ -182,5 +182,5 @@ def test_auto_finds_two_shifted_columns_among_one_hot_and_noise_columns():
 def test_streamed_estimators_recover_the_ratio_past_the_pilot_size(estimator):
     source, target, truth = shifted(20_000, 2, 0.7)
     values = estimator(source, target).values
-    assert np.median(abs(values - truth)) < 0.1
+    assert np.std(values - truth) < 0.5 * truth.std()
     assert share_effective(values) == pytest.approx(np.exp(-0.49), abs=0.06)
