@@ -14,7 +14,7 @@ def draw() -> None:
     (weighted, weighted_error), (corrected, corrected_error) = store.column(found.values(), "ratios").transpose(1, 2, 0)
     ours.errorbar(weighted, corrected, corrected_error, weighted_error, "o", color="C3", ecolor="0.6", markersize=4)
     theirs.plot(*store.column(found.values(), "published").T, "o", color="C0", markersize=4)
-    for index in np.argsort(-np.hypot(weighted - 1, corrected - 1))[:4]:
+    for index in np.argsort(-np.hypot(weighted - 1, corrected - 1))[:3]:
         ours.annotate(
             list(found)[index],
             (weighted[index], corrected[index]),
