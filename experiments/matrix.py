@@ -50,7 +50,7 @@ def _cell(name: str, interface: str, size: str, timeout: float) -> str:
     )
     if found is None:
         return "timed out"
-    ratio = f" **{found['peer'] / found['warm']:.2g}x**" if "peer" in found else ""
+    ratio = f" **{found['peer'] / found['warm']:.2f}x**" if "peer" in found else ""
     return f"{timing.readable(found['warm'])}{ratio}<br>{found['cold']:.1f} s, {found['peak']:.0f} MB"
 
 

@@ -205,10 +205,10 @@ class Checks:
         low = above if above is not None else at_least if at_least is not None else -np.inf
         fits_low = value > low if at_least is None else value >= low
         fits_high = value < below if at_most is None else value <= at_most
-        interval = f"{'(' if at_least is None else '['}{low:g}, " + (
-            f"{below:g})" if at_most is None else f"{at_most:g}]"
-        )
-        self.require(fits_low & fits_high, f"{name} is {value if on_host(value) else 'bad'}. Keep it in {interval}.")
+        fits = fits_low & fits_high
+        if is_traced(fits) or not fits.all():
+            interval = f"{'(' if at_least is None else '['}{low:g}, {below if at_most is None else at_most:g}"
+            self.require(fits, f"{name} is {value}. Keep it in {interval}{')' if at_most is None else ']'}.")
         return value.astype(dtype)
 
     def result(self, value: Array, *inputs: Array) -> jax.Array:

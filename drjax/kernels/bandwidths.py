@@ -12,8 +12,13 @@ from drjax.base.sampling import Subsample, draw_below, pilot, seed_of
 from drjax.kernels.functions import Kernel
 
 
-def typical_distance(rows: Subsample, seed: Array, quantile: Array = 0.5, pairs: int = 512) -> Array:
-    """A quantile of the non-zero distances between rows, over all pairs or else `pairs` random ones."""
+def typical_distance(
+    rows: Subsample, seed: Array, quantile: Array = 0.5, pairs: int = 512, floor: float = 0.02
+) -> Array:
+    """A quantile of the non-zero distances between rows, over all pairs or else `pairs` random ones.
+
+    It is at least `floor` times their mean: within tight clusters far apart, float32 can't resolve a narrower kernel.
+    """
     slots = jnp.arange(pairs)
     exhaustive = rows.count <= int(pairs**0.5)
     first = jnp.where(exhaustive, slots // rows.count, draw_below(seed, 2 * slots, rows.count))
@@ -24,7 +29,7 @@ def typical_distance(rows: Subsample, seed: Array, quantile: Array = 0.5, pairs:
     # Each pair appears twice when all are listed, so an even count has its median between two ranks.
     rank = quantile * (counted.sum() - 1)
     around = ordered[jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32)]
-    return jnp.where(counted.any(), around.mean(), 1)
+    return jnp.where(counted.any(), jnp.maximum(around.mean(), floor * distances.mean(where=first < rows.count)), 1)
 
 
 def with_bandwidth(kernel: Kernel, rows: Subsample, seed: Array) -> Kernel:
@@ -33,7 +38,7 @@ def with_bandwidth(kernel: Kernel, rows: Subsample, seed: Array) -> Kernel:
 
 
 def _distance_quantile(x: Array, mask: Array, seed: Array, quantile: Array, pairs: int) -> Array:
-    return typical_distance(pilot(x, mask, seed), seed, quantile, pairs)
+    return typical_distance(pilot(x, mask, seed), seed, quantile, pairs, floor=0)
 
 
 def median_bandwidth(x: Any, *, quantile: Any = 0.5, pairs: int = 16384, key: Any = None) -> jax.Array:

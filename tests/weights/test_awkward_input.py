@@ -70,7 +70,7 @@ def test_one_far_row_doesnt_take_over(estimator):
     assert share_effective(values) > 0.2
 
 
-@pytest.mark.parametrize("distance", [10, 200])
+@pytest.mark.parametrize("distance", [10, 200, 1e6])
 def test_disjoint_supports_give_finite_weights_and_a_warning(estimator, distance):
     with pytest.warns(drjax.OverlapWarning, match="overlap"):
         found = estimator(SOURCE, TARGET + distance)

@@ -154,7 +154,12 @@ def test_classifiers_gain(learner):
 
 @pytest.mark.parametrize(
     ("learner", "options"),
-    [("kernel_ridge", {"rank": 64}), ("gaussian_process", {"penalties": [1e-5, 1e-3]}), ("tree", {}), ("mlp", {"steps": 80})],
+    [
+        ("kernel_ridge", {"rank": 64}),
+        ("gaussian_process", {"penalties": [1e-5, 1e-3]}),
+        ("tree", {}),
+        ("mlp", {"steps": 80}),
+    ],
 )
 def test_flexible_learners_beat_a_line(learner, options):
     result = fit(X, Y, X_TARGET, learner, TRUE_WEIGHTS, **options)
