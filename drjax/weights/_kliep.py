@@ -12,7 +12,7 @@ from drjax.base.blocks import each_block
 from drjax.base.checks import count
 from drjax.base.pytrees import pytree
 from drjax.base.results import Weights
-from drjax.base.sampling import Subsample
+from drjax.base.sampling import PILOT_ROWS, Subsample
 from drjax.kernels.bandwidths import typical_distance
 from drjax.kernels.functions import squared_distances
 from drjax.kernels.nystrom import check_rank
@@ -66,7 +66,9 @@ def _choose_bandwidth(
 
     Source rows are held out too. Otherwise narrow kernels win by fitting the gaps between them.
     """
-    source, target = samples.thinned(_SEARCH_ROWS)
+    # A small subsample favours wider kernels than a large sample can afford.
+    large = min(len(samples.source), len(samples.target)) > PILOT_ROWS
+    source, target = samples.thinned(_SEARCH_ROWS * (8 if large else 1))
     held_source, held_target = (
         fold_of(rows, samples.seed, folds) == jnp.arange(folds)[:, None] for rows in (source, target)
     )
