@@ -17,6 +17,13 @@ def _docstring_names(doctest_namespace):
     doctest_namespace["np"] = np
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _forget_programs():
+    """So that drjax never has to, in the middle of a test that counts compilations."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

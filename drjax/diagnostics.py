@@ -11,7 +11,8 @@ from jax import lax
 
 from drjax.base.arrays import Array, float_type, pad, padded_rows, safe_divide, safe_sqrt, shares, to_device, widen
 from drjax.base.checks import Checks, Columns, column_names, count
-from drjax.base.pytrees import bind, precise_jit, pytree, static
+from drjax.base.programs import program
+from drjax.base.pytrees import bind, pytree, static
 from drjax.base.results import effective_rows, void_unless
 from drjax.base.sampling import Subsample, draw, draw_below, pilot, seed_of
 from drjax.base.scaling import fit_scaler
@@ -138,7 +139,7 @@ def _differences(source: Sample, target: Sample, weights: Array) -> tuple[Array,
     return (means[1] - means[0]) / spread, (means[1] - safe_divide(weights @ source[0], weights.sum())) / spread
 
 
-@precise_jit
+@program
 def _measure_if(valid: Array, measure: Callable[..., T], source: Sample, target: Sample) -> T:
     return void_unless(valid, measure(source, target))
 

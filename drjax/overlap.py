@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, is_traced
-from drjax.base.pytrees import precise_jit
+from drjax.base.programs import program
 from drjax.base.results import OverlapWarning, void_unless, warn
 from drjax.base.sampling import Subsample, pilot
 from drjax.kernels.functions import squared_distances
@@ -70,7 +70,7 @@ def _outside_share(x_source: Array, source_mask: Array, source: Subsample, targe
     return jnp.where(jnp.minimum(source.count, target.count) >= _MIN_ROWS, found.max(), 0)
 
 
-@precise_jit
+@program
 def survey(
     source: tuple[Array, Array], target: tuple[Array, Array], seed: Array, valid: Array
 ) -> tuple[Subsample, Subsample, Array]:

@@ -7,7 +7,8 @@ import jax
 
 from drjax.base.arrays import Array, is_traced, pad, padded_size, to_device, trim
 from drjax.base.checks import Checks, Columns, align_columns, as_array
-from drjax.base.pytrees import call, pytree, static
+from drjax.base.programs import call
+from drjax.base.pytrees import pytree, static
 from drjax.base.results import Info
 from drjax.base.scaling import Scaler
 

@@ -65,23 +65,6 @@ def bind(function: Any, /, **options: Any) -> Bound:
     return Bound(jax.tree.map(_wrap, (function, options), is_leaf=lambda node: isinstance(node, Bound)))
 
 
-def precise_jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
-    """`jax.jit` with full-precision matrix products, which GPUs don't use by default."""
-
-    @functools.wraps(function)
-    def precise(*args: Any, **kwargs: Any) -> T:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return jax.jit(precise, **options)
-
-
-@precise_jit
-def call(function: Callable[..., T], *args: Any) -> T:
-    """Run a callable pytree, compiled once for its structure and its arguments' shapes."""
-    return function(*args)
-
-
 def take(tree: T, index: Any) -> T:
     """One entry of a pytree whose leaves are stacked along their first axis."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

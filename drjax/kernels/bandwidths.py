@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from drjax.base.arrays import Array, float_type, padded_rows, safe_sqrt, widen
 from drjax.base.checks import Checks, count
-from drjax.base.pytrees import bind, call
+from drjax.base.programs import call
+from drjax.base.pytrees import bind
 from drjax.base.sampling import Subsample, draw_below, pilot, seed_of
 from drjax.kernels.functions import Kernel
 

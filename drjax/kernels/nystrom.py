@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from drjax.base.arrays import Array, float_type, padded_rows
 from drjax.base.checks import Checks, column_names, count, limit_rows
 from drjax.base.model import Inputs, Model
-from drjax.base.pytrees import bind, call, pytree
+from drjax.base.programs import call
+from drjax.base.pytrees import bind, pytree
 from drjax.base.results import Info, closed_form, void_unless
 from drjax.base.sampling import Subsample, pilot, seed_of
 from drjax.kernels.bandwidths import with_bandwidth

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from drjax.base.arrays import Array, float_type, pad, padded_rows, shares, trim, widen
 from drjax.base.blocks import map_blocks, sum_blocks
 from drjax.base.checks import Checks, as_array
-from drjax.base.pytrees import precise_jit, pytree
+from drjax.base.programs import program
+from drjax.base.pytrees import pytree
 from drjax.base.sampling import pilot, seed_of
 from drjax.base.scaling import Scaler, fit_scaler, identity_scaler
 from drjax.kernels.bandwidths import with_bandwidth
@@ -64,7 +65,7 @@ def _fill_bandwidth(kernel: Kernel, first: tuple[Array, Array], second: tuple[Ar
     return with_bandwidth(kernel, pilot(*first, seed).join(pilot(*second, seed)), seed)
 
 
-@precise_jit
+@program
 def _matvec(kernel: Kernel, x: tuple[Array, Array], y: tuple[Array, Array], vector: Array) -> Array:
     return blocked_product(_fill_bandwidth(kernel, x, y), x[0], y[0], vector)
 
@@ -82,7 +83,7 @@ def matvec(
     return checks.result(trim(product, rows), product)
 
 
-@precise_jit
+@program
 def _mmd_squared(kernel: Kernel, source: tuple[Array, Array], target: tuple[Array, Array], masses: Array) -> Array:
     kernel = _fill_bandwidth(kernel, source, target)
     pooled = jnp.concatenate([source[0], target[0]])

@@ -11,7 +11,8 @@ import numpy as np
 from drjax.base.arrays import Array, float_type, pad, padded_rows, widen
 from drjax.base.checks import Checks, align_columns, column_names, limit_rows
 from drjax.base.model import Inputs, Model, map_features, prior_scores
-from drjax.base.pytrees import bind, precise_jit, pytree, static
+from drjax.base.programs import program
+from drjax.base.pytrees import bind, pytree, static
 from drjax.base.results import Info, void_unless, warn_unless_converged
 from drjax.base.sampling import Subsample, pilot, seed_of
 from drjax.base.scaling import Scaler, fit_scaler, identity_scaler
@@ -51,7 +52,7 @@ class Problem:
         return pilot(self.x, self.mask, self.seed)
 
 
-@precise_jit
+@program
 def _run(solve: Callable[[Problem], tuple[Any, Info]], problem: Problem, valid: Array) -> tuple[Any, Info]:
     return void_unless(valid, solve(problem))
 

@@ -10,7 +10,8 @@ import numpy as np
 from drjax import losses, risk
 from drjax.base.arrays import Array, float_type, is_traced, pad, padded_rows, shares, trim
 from drjax.base.checks import Checks, as_array, choice
-from drjax.base.pytrees import bind, call, pytree, take
+from drjax.base.programs import call
+from drjax.base.pytrees import bind, pytree, take
 from drjax.base.results import Info, Risk, void_unless, warn_unless_converged
 from drjax.base.sampling import seed_of
 from drjax.base.scaling import loses_digits

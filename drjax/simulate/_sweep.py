@@ -12,7 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from drjax.base.arrays import Array, is_traced, to_device
 from drjax.base.batching import batch_size_within, batched_map
 from drjax.base.checks import as_array, count
-from drjax.base.pytrees import Bound, bind, precise_jit, pytree, take
+from drjax.base.programs import program
+from drjax.base.pytrees import Bound, bind, pytree, take
 from drjax.base.sampling import seed_of
 
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
@@ -33,7 +34,7 @@ class _Study:
         return self.estimate(self.generate(key, take(self.settings, setting)))
 
 
-_trial = precise_jit(_Study.trial)
+_trial = program(_Study.trial)
 
 
 @functools.partial(jax.jit, static_argnames=("chunk", "mesh"))

@@ -9,7 +9,8 @@ from jax import lax
 
 from drjax.base.arrays import Array, float_type, safe_divide
 from drjax.base.checks import Checks, count
-from drjax.base.pytrees import bind, call
+from drjax.base.programs import call
+from drjax.base.pytrees import bind
 from drjax.base.results import Info, void_unless, warn_unless_converged
 from drjax.solvers.implicit import default_tolerance, implicit_solution
 from drjax.solvers.projections import Box, check_box, find_shift, onto_face

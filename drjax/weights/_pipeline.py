@@ -10,7 +10,8 @@ from drjax.base.arrays import Array, float_type, padded_rows, shares, trim
 from drjax.base.blocks import map_blocks
 from drjax.base.checks import Checks, column_names
 from drjax.base.model import Inputs, Model
-from drjax.base.pytrees import bind, precise_jit, pytree, static
+from drjax.base.programs import program
+from drjax.base.pytrees import bind, pytree, static
 from drjax.base.results import Info, Weights, void_unless, warn_unless_converged
 from drjax.base.sampling import Subsample, seed_of
 from drjax.base.scaling import fit_scaler, identity_scaler
@@ -81,7 +82,7 @@ class Ratio:
         return self.normalize(map_blocks(self.function, x))
 
 
-@precise_jit
+@program
 def _run(
     method: Callable[[Samples], Estimate], samples: Samples, valid: Array
 ) -> tuple[Array, Ratio, Info, dict[str, Array]]:

@@ -8,7 +8,8 @@ from drjax import losses
 from drjax.base.arrays import Array, blank, float_type, is_traced, pad, padded_rows, safe_sqrt, widen
 from drjax.base.checks import Checks, as_array, choice, column_names, count
 from drjax.base.model import Inputs, map_features
-from drjax.base.pytrees import bind, call
+from drjax.base.programs import call
+from drjax.base.pytrees import bind
 from drjax.base.results import warn_unless_converged
 from drjax.base.sampling import seed_of
 from drjax.base.scaling import fit_scaler, minimal_scaler
