@@ -1,21 +1,30 @@
 """Is there a shift, in which columns, and can these weights be trusted to correct it?"""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from drjax.base.arrays import Array, float_type, pad, padded_rows, safe_divide, safe_sqrt, shares, to_device, widen
+from drjax.base.arrays import (
+    Array,
+    float_type,
+    namespace,
+    padded_rows,
+    safe_divide,
+    safe_sqrt,
+    to_device,
+    widen,
+)
 from drjax.base.checks import Checks, Columns, column_names, count
+from drjax.base.engines import ops
 from drjax.base.programs import program
 from drjax.base.pytrees import bind, pytree, static
 from drjax.base.results import effective_rows, void_unless
 from drjax.base.sampling import Subsample, draw, draw_below, pilot, seed_of
-from drjax.base.scaling import fit_scaler
+from drjax.base.scaling import anchor_row, column_moments, fit_scaler
 from drjax.kernels.bandwidths import with_bandwidth
 from drjax.kernels.functions import Kernel, unit_gaussian
 from drjax.kernels.nystrom import default_rank, nystrom_map
@@ -26,7 +35,6 @@ __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outsid
 
 ASSUMPTION = "All of this assumes that p(y | x) is the same in source and target, which unlabelled rows can't confirm."
 _TEST_ROWS = 2048
-T = TypeVar("T")
 Sample = tuple[Array, Array]
 
 
@@ -48,7 +56,7 @@ class Balance:
 
     def largest(self, count: int) -> np.ndarray:
         """The positions of the columns that differ most, before or after."""
-        return np.argsort(-np.maximum(np.abs(self.before), np.abs(self.after)), kind="stable")[:count]
+        return np.argsort(-np.abs([self.before, self.after]).max(axis=0), kind="stable")[:count]
 
 
 @pytree
@@ -84,7 +92,8 @@ class Diagnostics:
     def __str__(self) -> str:
         if np.ndim(self.rows) or isinstance(self.rows, jax.core.Tracer):
             return repr(self)
-        names, before, after = self.balance.columns, np.asarray(self.balance.before), np.asarray(self.balance.after)
+        self = jax.device_get(self)  # so that printing compiles nothing
+        names, before, after = self.balance.columns, self.balance.before, self.balance.after
         shown = self.balance.largest(5)
         width = max(len(str(names[column])) for column in shown)
         tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(self.tail_index) else ""
@@ -104,8 +113,8 @@ class Diagnostics:
 
 def _random_subsample(x: Array, mask: Array, seed: Array) -> Subsample:
     """Rows kept by independent chance. An evenly spread subsample would look more alike than permutations do."""
-    rows = mask.sum(dtype=jnp.int32)
-    chosen = draw_below(seed, jnp.cumsum(mask, dtype=jnp.int32), rows) < _TEST_ROWS * 15 // 16
+    rows = mask.sum(dtype=np.int32)
+    chosen = draw_below(seed, ops.cumsum(mask, dtype=np.int32), rows) < _TEST_ROWS * 15 // 16
     return pilot(x, mask & (chosen | (rows <= _TEST_ROWS)), seed, _TEST_ROWS)
 
 
@@ -118,57 +127,64 @@ def _shift_test(source: Sample, target: Sample, seed: Array, permutations: int) 
     features = nystrom_map(kernel, pooled.thin(default_rank(pooled.x.shape[1]), seed))(pooled.x)
     features = (features - pooled.shares @ features) * pooled.mask[:, None]
 
-    def assign(wanted: Array, row: Array) -> tuple[Array, Array]:
+    def assign(wanted: Array, draws: Array) -> tuple[Array, Array]:
         """Knuth's selection sampling, for all permutations at once and without a sort."""
-        chosen = draw_below(draw(seed, row + 5), jnp.arange(permutations), pooled.count - row) < wanted
+        chosen = draws < wanted
         return wanted - chosen, chosen
 
-    shuffled = lax.scan(assign, jnp.full(permutations, first.count), jnp.arange(len(pooled.x)))[1]
-    in_source = jnp.concatenate([(pooled.index < first.count)[:, None], shuffled], axis=1).astype(features.dtype)
+    row = ops.arange(len(pooled.x), dtype=np.int32)[:, None]
+    draws = draw_below(draw(seed, row + 5), ops.arange(permutations), pooled.count - row)
+    shuffled = ops.scan(assign, ops.full(permutations, first.count), draws)[1]
+    in_source = ops.concatenate([(pooled.index < first.count)[:, None], shuffled], axis=1).astype(features.dtype)
     scale = 1 / first.count.astype(features.dtype) + 1 / second.count.astype(features.dtype)
     statistics = ((in_source.T @ features * scale) ** 2).sum(axis=1)
     return ShiftTest(statistics[0], (statistics >= statistics[0] * (1 - 1e-4) - 1e-10).mean(dtype=features.dtype))
 
 
-def _differences(source: Sample, target: Sample, weights: Array) -> tuple[Array, Array]:
-    masses = [shares(mask, x.dtype) for x, mask in (source, target)]
-    means = [mass @ x for mass, (x, _) in zip(masses, (source, target), strict=True)]
-    variance = (masses[0] @ (source[0] - means[0]) ** 2 + masses[1] @ (target[0] - means[1]) ** 2) / 2
-    # A column that is constant within each sample is measured by its pooled spread, which is 1 here.
-    spread = jnp.where(variance > 1e-10, safe_sqrt(variance), 1)
-    return (means[1] - means[0]) / spread, (means[1] - safe_divide(weights @ source[0], weights.sum())) / spread
-
-
 @program
-def _measure_if(valid: Array, measure: Callable[..., T], source: Sample, target: Sample) -> T:
-    return void_unless(valid, measure(source, target))
+def _shift_test_if(valid: Array, test: Callable[..., ShiftTest], source: Sample, target: Sample) -> ShiftTest:
+    return void_unless(valid, test(source, target))
 
 
 class _Comparison:
-    """Two checked samples, standardised together."""
+    """Two checked samples."""
 
     def __init__(self, x_source: Any, x_target: Any, source_mask: Any, target_mask: Any) -> None:
         self.checks = Checks()
-        samples = self.checks.samples(x_source, x_target, source_mask, target_mask)
-        (x, self.mask), self.dtype = samples[0], float_type(samples[0][0], samples[1][0])
-        self.rows, self.columns = len(x), column_names(x_source) or tuple(f"x{column}" for column in range(x.shape[1]))
-        scaler = fit_scaler(samples, self.dtype)
-        self.source, self.target = (padded_rows(scaler(x), mask) for x, mask in samples)
+        self.samples = self.checks.samples(x_source, x_target, source_mask, target_mask)
+        (self.x, self.mask), (self.x_target, _) = self.samples
+        self.dtype = float_type(self.x, self.x_target)
+        self.columns = column_names(x_source) or tuple(f"x{column}" for column in range(self.x.shape[1]))
+
+    @functools.cached_property
+    def standardized(self) -> list[Sample]:
+        scaler = fit_scaler(self.samples, self.dtype)
+        return [padded_rows(scaler(x), mask) for x, mask in self.samples]
 
     def weights(self, weights: Any) -> Array:
-        return self.checks.weights(weights, self.rows, self.mask).astype(self.dtype)
+        return widen(self.checks.weights(weights, len(self.x), self.mask))
 
-    def measure(self, measure: Callable[..., T], **options: Any) -> T:
-        return _measure_if(self.checks.valid, bind(measure, **options), self.source, self.target)
+    def result(self, value: Array) -> jax.Array:
+        return self.checks.result(value, self.x, self.x_target)
 
     def shift_test(self, permutations: int, key: Any) -> ShiftTest:
-        return self.measure(_shift_test, seed=seed_of(key), permutations=count("permutations", permutations))
+        test = bind(_shift_test, seed=seed_of(key), permutations=count("permutations", permutations))
+        return _shift_test_if(self.checks.valid, test, *self.standardized, portable=True)
 
     def outside(self, key: Any) -> jax.Array:
-        return survey(self.source, self.target, seed_of(key), self.checks.valid)[2]
+        return survey(*self.standardized, seed_of(key), self.checks.valid, portable=True)[2]
 
     def balance(self, weights: Array) -> Balance:
-        return Balance(*self.measure(_differences, weights=pad(weights, len(self.source[0]))), self.columns)
+        anchor = anchor_row(self.x, self.mask)
+        (mean, spread), (target_mean, target_spread) = (column_moments([sample], anchor) for sample in self.samples)
+        weighted_mean = column_moments([(self.x, weights)], anchor, spread=False)[0]
+        xp, difference = namespace(mean, target_mean), target_mean - mean
+        unit = spread + target_spread + abs(difference)
+        within = unit * safe_sqrt((safe_divide(spread, unit) ** 2 + safe_divide(target_spread, unit) ** 2) / 2)
+        # A column that is constant within each sample is measured by the spread of the two together.
+        scale = xp.where(within > 1e-5 * unit, within, unit / 2)
+        before, after = (self.result(safe_divide(gap, scale)) for gap in (difference, target_mean - weighted_mean))
+        return Balance(before, after, self.columns)
 
 
 def shift_test(
@@ -219,10 +235,9 @@ def diagnose(
     """All of the diagnostics at once."""
     samples = _Comparison(x_source, x_target, source_mask, target_mask)
     weights = samples.weights(weights)
-    rows = np.int32(samples.rows) if samples.mask is None else samples.mask.sum()
-    values = widen(weights)
-    measures = effective_rows(values), values.max() / values.sum(), tail_index(values, samples.mask)
-    size, largest, tail = (samples.checks.result(measure, weights) for measure in measures)
+    rows = np.int32(len(weights)) if samples.mask is None else samples.mask.sum()
+    measures = effective_rows(weights), weights.max() / weights.sum(), tail_index(weights, samples.mask)
+    size, largest, tail = map(samples.result, measures)
     return Diagnostics(
         samples.shift_test(permutations, key),
         samples.balance(weights),

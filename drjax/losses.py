@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from drjax.base.arrays import Array
 from drjax.base.checks import choice
+from drjax.base.engines import ops
 
 __all__ = ["absolute", "error", "hinge", "log", "squared"]
 
@@ -16,17 +17,17 @@ CLASSIFICATION = ("log", "hinge", "error")
 
 
 def _residuals(y: Any, scores: Any) -> Array:
-    scores = jnp.asarray(scores)
-    return (jnp.asarray(y).reshape(scores.shape) - scores).reshape(len(scores), -1)
+    scores = ops.asarray(scores)
+    return (ops.asarray(y).reshape(scores.shape) - scores).reshape(len(scores), -1)
 
 
 def _margins(y: Any, scores: Array) -> Array:
     """The true class's score less the best other's."""
-    y = jnp.asarray(y).reshape(len(scores))
+    y = ops.asarray(y).reshape(len(scores))
     if scores.ndim == 1:
-        return jnp.where(y > 0, scores, -scores)
-    true = y[:, None] == jnp.arange(scores.shape[1])
-    return jnp.where(true, scores, 0).sum(axis=1) - jnp.where(true, -jnp.inf, scores).max(axis=1)
+        return ops.where(y > 0, scores, -scores)
+    true = y[:, None] == ops.arange(scores.shape[1])
+    return ops.where(true, scores, 0).sum(axis=1) - ops.where(true, -np.inf, scores).max(axis=1)
 
 
 def squared(y: Any, scores: Any) -> jax.Array:
@@ -41,21 +42,21 @@ def absolute(y: Any, scores: Any) -> jax.Array:
 
 def log(y: Any, scores: Any) -> jax.Array:
     """−log p(y), from logits of shape (rows,) or (rows, classes)."""
-    scores = jnp.asarray(scores)
+    scores = ops.asarray(scores)
     if scores.ndim == 1:
-        return jax.nn.softplus(-_margins(y, scores))
-    true = jnp.asarray(y).reshape(-1, 1) == jnp.arange(scores.shape[1])
-    return -jnp.where(true, jax.nn.log_softmax(scores), 0).sum(axis=1)
+        return ops.softplus(-_margins(y, scores))
+    true = ops.asarray(y).reshape(-1, 1) == ops.arange(scores.shape[1])
+    return -ops.where(true, ops.log_softmax(scores), 0).sum(axis=1)
 
 
 def hinge(y: Any, scores: Any) -> jax.Array:
     """max(0, 1 − margin)."""
-    return jnp.maximum(1 - _margins(y, jnp.asarray(scores)), 0)
+    return ops.maximum(1 - _margins(y, ops.asarray(scores)), 0)
 
 
 def error(y: Any, scores: Any) -> jax.Array:
     """1 for a wrong class, 0 for the right one, and ½ for a tie."""
-    return (1 - jnp.sign(_margins(y, jnp.asarray(scores)))) / 2
+    return (1 - ops.sign(_margins(y, ops.asarray(scores)))) / 2
 
 
 def get(loss: str | Loss) -> Loss:

@@ -13,7 +13,7 @@ import numpy as np
 
 from drjax.base.arrays import Array, float_type, namespace, safe_divide, safe_sqrt, shares, widen
 from drjax.base.checks import Checks
-from drjax.base.results import Risk
+from drjax.base.results import Risk, void_unless
 
 __all__ = [
     "augmented",
@@ -30,7 +30,7 @@ Influence = tuple[Array, Array]
 
 
 def _mean(values: Array, masses: Array) -> Array:
-    return (masses * values).sum()
+    return masses @ values
 
 
 def variance_of_mean(influence: Array, masses: Array, fitted: int = 1) -> Array:
@@ -40,7 +40,8 @@ def variance_of_mean(influence: Array, masses: Array, fitted: int = 1) -> Array:
 
 
 def weighted_mean(losses: Array, weights: Array, masses: Array) -> Influence:
-    return _mean(weights * losses, masses), weights * losses
+    terms = weights * losses
+    return _mean(terms, masses), terms
 
 
 def normalized_mean(losses: Array, weights: Array, masses: Array) -> Influence:
@@ -53,8 +54,9 @@ def _best_beta(losses: Array, weights: Array, masses: Array) -> Array:
     """Cov(ℓw, w) / Var(w), or the mean loss if the weights are all equal, up to rounding."""
     xp = namespace(losses, weights, masses)
     mean = _mean(weights, masses)
-    spread = _mean((weights - mean) ** 2, masses)
-    covariance = _mean((weights * losses - _mean(weights * losses, masses)) * (weights - mean), masses)
+    centred, terms = weights - mean, weights * losses
+    pulls = masses * centred
+    spread, covariance = pulls @ centred, pulls @ (terms - _mean(terms, masses))
     return xp.where(spread > 1e-10 * mean**2, safe_divide(covariance, spread), _mean(losses, masses))
 
 
@@ -77,6 +79,12 @@ def normal_interval(value: Array, variance: Array, level: float) -> Risk:
     return Risk(value, stderr, value - reach, value + reach)
 
 
+@jax.jit
+def _as_risk(fields: Array) -> Risk:
+    """One transfer to the device, where four would take longer than the estimate."""
+    return Risk(*fields)
+
+
 class _Rows:
     """Checked losses and weights, with the equal masses of the rows that the mask keeps."""
 
@@ -87,13 +95,12 @@ class _Rows:
         self.given = self.checks.vector("losses", losses, rows, self.mask)
         self.losses, self.weights = widen(self.given), widen(self.checks.weights(weights, rows, self.mask))
         dtype = self.losses.dtype if namespace(self.losses, self.mask) is np else float_type(self.given)
-        self.masses = shares(np.ones(rows, bool) if self.mask is None else self.mask, dtype)
+        self.masses = np.full(rows, 1 / rows, dtype) if self.mask is None else shares(self.mask, dtype)
 
     def risk(self, value: Array, variance: Array, level: float) -> Risk:
         risk = normal_interval(value, variance, level)
-        return Risk(
-            *(self.checks.result(field, self.given) for field in (risk.value, risk.stderr, risk.lower, risk.upper))
-        )
+        fields = namespace(value, variance).array([risk.value, risk.stderr, risk.lower, risk.upper])
+        return _as_risk(void_unless(self.checks.valid, fields.astype(float_type(self.given))))
 
     def estimate(self, estimator: Callable[..., Influence], level: float, fitted: int = 1, **options: Any) -> Risk:
         value, influence = estimator(self.losses, self.weights, self.masses, **options)
@@ -154,7 +161,7 @@ def augmented(
     rows = _Rows(losses, weights, mask)
     on_source = widen(rows.checks.vector("source_predictions", source_predictions, len(rows.losses), rows.mask))
     on_target = widen(rows.checks.vector("target_predictions", target_predictions))
-    target_masses = shares(np.ones(len(on_target), bool), on_target.dtype)
+    target_masses = np.full(len(on_target), 1 / len(on_target), on_target.dtype)
     return rows.risk(
         *augmented_mean(rows.losses, rows.weights, rows.masses, on_source, on_target, target_masses), level
     )

@@ -1,7 +1,7 @@
 """Where an array lives, which precision it gets, and padding to row counts that are already compiled.
 
 Concrete input is prepared by NumPy, in float64 and with nothing to compile. Traced or sharded input goes through
-the same code with `jax.numpy`.
+the same code with `ops`. Inside a program that runs on NumPy, every array counts as traced.
 """
 
 from typing import Any, TypeAlias
@@ -10,38 +10,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from drjax.base.engines import ops, running_on_numpy
+
 Array: TypeAlias = Any  # a JAX array or tracer, or a NumPy array on its way to becoming one
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return running_on_numpy() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def on_host(array: Any) -> bool:
     """Whether NumPy can read `array` without breaking a trace or gathering shards."""
+    if isinstance(array, _NUMPY_TYPES):
+        return not running_on_numpy()
     if isinstance(array, jax.core.Tracer):
         return False
     return not isinstance(array, jax.Array) or len(array.sharding.device_set) == 1
 
 
 def namespace(*arrays: Any) -> Any:
-    """NumPy if it can read all of `arrays`, else `jax.numpy`."""
-    return np if all(map(on_host, arrays)) else jnp
+    """NumPy if it can read all of `arrays`, else `ops`."""
+    return np if all(map(on_host, arrays)) else ops
+
+
+def is_floating(array: Array) -> bool:
+    return array.dtype.kind == "f" or (array.dtype.kind == "V" and jnp.issubdtype(array.dtype, jnp.floating))
 
 
 def float_type(*arrays: Array) -> np.dtype:
     """The precision to compute in: that of the floating input, as far as JAX's settings allow."""
-    sizes = [array.dtype.itemsize for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+    sizes = [array.dtype.itemsize for array in arrays if is_floating(array)]
     return jax.dtypes.canonicalize_dtype(np.float32 if max(sizes, default=8) <= 4 else np.float64)
 
 
 def widen(array: Array) -> Array:
     """Floats for preparatory arithmetic: float64 on the host, the working precision elsewhere."""
-    return np.asarray(array, np.float64) if on_host(array) else array.astype(float_type(array))
+    return np.asarray(array, np.float64) if on_host(array) else ops.asarray(array, float_type(array))
 
 
 def to_device(array: Array, dtype: Any = None) -> jax.Array:
-    return jax.device_put(np.asarray(array, dtype)) if on_host(array) else jnp.asarray(array, dtype)
+    return jax.device_put(np.asarray(array, dtype)) if on_host(array) else ops.asarray(array, dtype)
 
 
 def by_row(values: Array, like: Array) -> Array:
@@ -51,7 +60,14 @@ def by_row(values: Array, like: Array) -> Array:
 
 def blank(array: Array, mask: Array | None) -> Array:
     """Zero the masked-out rows, whatever they hold."""
-    return array if mask is None else namespace(array, mask).where(by_row(mask, array), array, 0)
+    if mask is None:
+        return array
+    if not (isinstance(array, np.ndarray) and isinstance(mask, np.ndarray)):
+        return namespace(array, mask).where(by_row(mask, array), array, 0)
+    # NumPy's `where` takes several times as long.
+    blanked = array.copy(order="K")
+    blanked[~mask] = 0
+    return blanked
 
 
 def padded_size(x: Array) -> int:
@@ -87,6 +103,8 @@ def trim(array: Array, rows: int, axis: int = 0) -> jax.Array:
 
 def safe_divide(numerator: Array, denominator: Array) -> Array:
     """The quotient, or 0 where the denominator is 0, with finite gradients either way."""
+    if isinstance(denominator, np.floating) and denominator != 0:
+        return numerator / denominator
     xp = namespace(numerator, denominator)
     return xp.where(denominator == 0, 0, numerator / xp.where(denominator == 0, 1, denominator))
 
@@ -100,4 +118,10 @@ def safe_sqrt(values: Array) -> Array:
 def shares(mask: Array, dtype: Any) -> Array:
     """1 / count on the kept rows and 0 elsewhere: `shares @ values` is their mean."""
     kept = mask.astype(dtype)
-    return safe_divide(kept, kept.sum(axis=-1, keepdims=True))
+    return kept * safe_divide(1, kept.sum(axis=-1, keepdims=True))
+
+
+def mean_one(weights: Array, mask: Array | None = None) -> Array:
+    """Weights that are zero on masked-out rows, rescaled to average 1 on the rest."""
+    weights = widen(weights)
+    return weights * ((len(weights) if mask is None else mask.sum()) / weights.sum())

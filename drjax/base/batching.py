@@ -38,9 +38,3 @@ def batched_map(function: Callable[[Any], Any], inputs: Any, batch_size: int) ->
     index = jnp.minimum(jnp.arange(batches * -(-total // batches)), total - 1).reshape(batches, -1)
     outputs = jax.lax.map(jax.vmap(function), take(inputs, index))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], outputs)
-
-
-def python_map(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """The same result as `jax.lax.map`, for functions that can't be traced."""
-    outputs = [function(take(inputs, index)) for index in range(len(jax.tree.leaves(inputs)[0]))]
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *outputs)

@@ -1,13 +1,16 @@
 """Passes over the rows in blocks, so that wide intermediates never exist for all rows at once."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from drjax.base.arrays import Array, pad
+from drjax.base.engines import ops, running_on_numpy
 
 BLOCK_ROWS = 4096
 # A block takes a run of rows from each of this many equal parts, so every shard of a row-sharded array works on
@@ -33,10 +36,17 @@ def _split(arrays: tuple[Array, ...], block_rows: int) -> tuple[int, Callable[[A
     return blocks, block
 
 
+def _in_turn(function: Callable[..., Any], arrays: tuple[Array, ...], block_rows: int) -> Iterator[Any]:
+    for start in range(0, len(arrays[0]), block_rows):
+        yield function(*(ops.by_column(array[start : start + block_rows]) for array in arrays))
+
+
 def sum_blocks(function: Callable[..., Any], *arrays: Array, block_rows: int = BLOCK_ROWS) -> Any:
     """The sum of `function` over blocks of rows. Rows of zeros, used as padding, must add nothing."""
     if len(arrays[0]) <= block_rows:
         return function(*arrays)
+    if running_on_numpy():
+        return functools.reduce(functools.partial(jax.tree.map, np.add), _in_turn(function, arrays, block_rows))
     blocks, block = _split(arrays, block_rows)
     term = jax.checkpoint(lambda index: function(*block(index)), prevent_cse=False)
     zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(term, 0))
@@ -56,6 +66,8 @@ def map_blocks(function: Callable[..., Array], *arrays: Array, block_rows: int =
     rows = len(arrays[0])
     if rows <= block_rows:
         return function(*arrays)
+    if running_on_numpy():
+        return np.concatenate(list(_in_turn(function, arrays, block_rows)))
     stacked = each_block(function, *arrays, block_rows=block_rows)
     trailing = stacked.shape[2:]
     return stacked.reshape(len(stacked), _LANES, -1, *trailing).swapaxes(0, 1).reshape(-1, *trailing)[:rows]

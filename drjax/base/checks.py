@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, blank, float_type, is_traced, namespace, on_host, to_device
+from drjax.base.engines import ops, running_on_numpy
 from drjax.base.results import Weights
 from drjax.base.sharding import auto_sharded
 
@@ -18,8 +19,10 @@ MAX_COLUMNS = 10_000
 
 def as_array(name: str, value: Any) -> Array:
     """A NumPy array of real numbers, or the JAX array itself if it is traced or sharded."""
+    if running_on_numpy() and isinstance(value, np.ndarray):
+        return value
     if isinstance(value, list | tuple) and is_traced(value):
-        value = jnp.asarray(value)
+        value = ops.asarray(value)
     if value is None:
         raise ValueError(f"{name} is None. Pass an array.")
     if on_host(value):
@@ -93,17 +96,19 @@ class Checks:
         self.valid: Array = np.True_
 
     def require(self, holds: Array, message: str) -> None:
+        holds = holds.all() if holds.ndim else holds
         if is_traced(holds):
-            self.valid = jnp.all(holds) & self.valid
-        elif not holds.all():
+            self.valid = holds & self.valid
+        elif not holds:
             raise ValueError(message)
 
     def finite(self, name: str, array: Array, mask: Array | None = None) -> Array:
         """`array`, with its masked-out rows zeroed: they may hold anything."""
         array = blank(array, mask)
         finite = namespace(array).isfinite(array)
-        where = f", first at index {np.argwhere(~finite)[0].tolist()}" if on_host(array) and not finite.all() else ""
-        self.require(finite, f"{name} has NaN or infinite values{where}. Drop or impute them.")
+        holds = finite.all()
+        where = f", first at index {np.argwhere(~finite)[0].tolist()}" if on_host(array) and not holds else ""
+        self.require(holds, f"{name} has NaN or infinite values{where}. Drop or impute them.")
         return array
 
     def mask(self, name: str, mask: Any, rows: int, at_least: int = 1) -> Array | None:
@@ -160,8 +165,8 @@ class Checks:
         if weights is None and rows is not None:
             return blank(np.ones(rows, np.float32), mask)
         weights = self.vector(name, weights.values if isinstance(weights, Weights) else weights, rows, mask)
-        self.require(weights >= 0, f"{name} has negative values. Pass non-negative weights.")
-        self.require((weights > 0).any(), f"{name} are all zero. Give at least one row a positive weight.")
+        self.require(weights.min() >= 0, f"{name} has negative values. Pass non-negative weights.")
+        self.require(weights.max() > 0, f"{name} are all zero. Give at least one row a positive weight.")
         return weights
 
     def labels(self, y: Any, rows: int, mask: Array | None = None, classes: int | None = None) -> Array:
@@ -206,15 +211,17 @@ class Checks:
         fits_low = value > low if at_least is None else value >= low
         fits_high = value < below if at_most is None else value <= at_most
         fits = fits_low & fits_high
-        if is_traced(fits) or not fits.all():
+        if is_traced(fits):
+            self.require(fits, name)
+        elif not fits.all():
             interval = f"{'(' if at_least is None else '['}{low:g}, {below if at_most is None else at_most:g}"
-            self.require(fits, f"{name} is {value}. Keep it in {interval}{')' if at_most is None else ']'}.")
+            raise ValueError(f"{name} is {value}. Keep it in {interval}{')' if at_most is None else ']'}.")
         return value.astype(dtype)
 
     def result(self, value: Array, *inputs: Array) -> jax.Array:
         """`value` as a JAX array in the precision of `inputs`, or NaN if a traced check failed."""
         if is_traced(self.valid):
-            value = jnp.where(self.valid, value, jnp.nan)
+            value = ops.where(self.valid, value, np.nan)
         return to_device(value, float_type(*inputs))
 
     @staticmethod

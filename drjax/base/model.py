@@ -7,6 +7,7 @@ import jax
 
 from drjax.base.arrays import Array, is_traced, pad, padded_size, to_device, trim
 from drjax.base.checks import Checks, Columns, align_columns, as_array
+from drjax.base.engines import ops
 from drjax.base.programs import call
 from drjax.base.pytrees import pytree, static
 from drjax.base.results import Info
@@ -22,6 +23,7 @@ class Inputs:
     width: int = static()
     columns: Columns = static()
     traceable: bool = static(default=True)
+    portable: bool = static(default=False)
 
     def rows(self, x: Any) -> tuple[Array, bool]:
         """`x` as a checked table, and whether it was a single row."""
@@ -33,11 +35,11 @@ class Inputs:
         return (x if is_traced(x) else Checks().finite("x_new", x)), single
 
     def apply(self, function: Callable[[Array], Array], x: Array) -> jax.Array:
-        """`function` of the prepared rows, compiled once for a range of row counts."""
+        """`function` of the prepared rows, as one program for a range of row counts."""
         scaled = self.scaler(map_features(self.features, x))
         if not self.traceable:
             return function(scaled)
-        return trim(call(function, pad(scaled, padded_size(scaled))), len(x))
+        return trim(call(function, pad(scaled, padded_size(scaled)), portable=self.portable), len(x))
 
 
 def map_features(features: Callable[[Array], Array] | None, x: Array) -> Array:
@@ -77,10 +79,10 @@ class Model:
 
     def __call__(self, x_new: Any) -> jax.Array:
         if self.info.converged.ndim:
-            return jax.vmap(lambda model: model(x_new))(self)
+            return ops.vmap(lambda model: model(x_new))(self)
         x, single = self.inputs.rows(x_new)
         scores = self.inputs.apply(self.function, x)
         if self.prior is not None:
             offset = prior_scores(self.prior, x, scores.shape)
             scores = to_device(as_array("scores", scores) + offset, scores.dtype)
-        return scores[0] if single else scores
+        return to_device(as_array("scores", scores)[0]) if single else scores

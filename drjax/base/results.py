@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from drjax.base.arrays import Array, is_traced, safe_divide
+from drjax.base.arrays import Array, is_floating, is_traced, safe_divide
+from drjax.base.engines import ops
 from drjax.base.pytrees import pytree
 
 T = TypeVar("T")
@@ -34,9 +34,10 @@ class Info:
     residual: Array
 
 
-def closed_form(solution: Array) -> Info:
-    """The status of a direct solve."""
-    return Info(jnp.isfinite(solution).all(), jnp.zeros((), jnp.int32), jnp.zeros((), solution.dtype))
+def closed_form(solution: Array, batch: tuple[int, ...] = ()) -> Info:
+    """The status of a direct solve, or of a `batch` of them."""
+    finite = ops.isfinite(solution).reshape(*batch, -1).all(axis=-1)
+    return Info(finite, ops.zeros(batch, np.int32), ops.zeros(batch, solution.dtype))
 
 
 def worst(info: Info) -> Info:
@@ -81,12 +82,14 @@ def effective_rows(weights: Array) -> Array:
 
 def void_unless(valid: Array, tree: T) -> T:
     """NaN for every float and False for every flag in `tree`, unless `valid`."""
+    if valid is np.True_:
+        return tree
 
     def void(leaf: Array) -> Array:
-        leaf = jnp.asarray(leaf)
+        leaf = ops.asarray(leaf)
         if leaf.dtype == bool:
             return leaf & valid
-        return jnp.where(valid, leaf, jnp.nan) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        return ops.where(valid, leaf, np.nan) if is_floating(leaf) else leaf
 
     return jax.tree.map(void, tree)
 

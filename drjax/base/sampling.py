@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, blank, on_host, shares
+from drjax.base.engines import ops
 from drjax.base.pytrees import pytree
 
 PILOT_ROWS = 16384
@@ -36,13 +37,13 @@ def _mix(bits: Array) -> Array:
 
 def draw(seed: Array, positions: Array) -> Array:
     """32 random bits for each position. With one position, the seed of a separate stream."""
-    scrambled = _mix(jnp.asarray(seed) + np.uint32(0x9E3779B9))
-    return _mix(scrambled + jnp.asarray(positions).astype(jnp.uint32) * np.uint32(0x9E3779B1))
+    scrambled = _mix(ops.asarray(seed) + np.uint32(0x9E3779B9))
+    return _mix(scrambled + ops.asarray(positions).astype(np.uint32) * np.uint32(0x9E3779B1))
 
 
 def draw_below(seed: Array, positions: Array, limit: Array) -> Array:
     """A random integer from 0 to limit − 1 for each position."""
-    return (draw(seed, positions) % jnp.maximum(limit, 1).astype(jnp.uint32)).astype(jnp.int32)
+    return (draw(seed, positions) % ops.maximum(limit, 1).astype(np.uint32)).astype(np.int32)
 
 
 def deal(seed: Array, ranks: Array, hands: int) -> Array:
@@ -52,8 +53,8 @@ def deal(seed: Array, ranks: Array, hands: int) -> Array:
 
 def _spread(seed: Array, rows: Array, size: int) -> Array:
     """Ranks of `size` rows out of `rows`, one from each equal run; or of all of them, if there are no more."""
-    slots = jnp.arange(size + 1, dtype=jnp.int32)
-    edges = jnp.where(rows <= size, slots, slots * (rows // size) + slots * (rows % size) // size)
+    slots = ops.arange(size + 1, dtype=np.int32)
+    edges = ops.where(rows <= size, slots, slots * (rows // size) + slots * (rows % size) // size)
     return edges[:-1] + draw_below(seed, slots[:-1], edges[1:] - edges[:-1])
 
 
@@ -67,7 +68,7 @@ class Subsample:
 
     @property
     def mask(self) -> Array:
-        return jnp.arange(len(self.x)) < self.count
+        return ops.arange(len(self.x)) < self.count
 
     @property
     def shares(self) -> Array:
@@ -78,16 +79,14 @@ class Subsample:
         if size >= len(self.x):
             return self
         ranks = _spread(seed, self.count, size)
-        return Subsample(self.x[ranks], self.index[ranks], jnp.minimum(self.count, size))
+        return Subsample(ops.by_column(self.x[ranks]), self.index[ranks], ops.minimum(self.count, size))
 
     def join(self, other: "Subsample") -> "Subsample":
-        slots = jnp.arange(len(self.x) + len(other.x))
-        order = jnp.where(slots < self.count, slots, slots - self.count + len(self.x))
-        x, index = (
-            jnp.concatenate(parts).at[order].get(mode="fill", fill_value=0)
-            for parts in ((self.x, other.x), (self.index, other.index))
-        )
-        return Subsample(x, index, self.count + other.count)
+        slots = ops.arange(len(self.x) + len(other.x))
+        order = ops.where(slots < self.count, slots, slots - self.count + len(self.x))
+        order, count = ops.minimum(order, len(slots) - 1), self.count + other.count
+        x, index = (ops.concatenate(parts)[order] for parts in ((self.x, other.x), (self.index, other.index)))
+        return Subsample(ops.by_column(blank(x, slots < count)), index, count)
 
     def gather(self, values: Array) -> Array:
         """The entries of a per-row array that belong to these rows."""
@@ -99,14 +98,14 @@ def pilot(x: Array, mask: Array, seed: Array, size: int = PILOT_ROWS, tiebreak: 
 
     They are sorted along a random direction, so whatever is picked from them by rank ignores the caller's row order.
     """
-    rows = mask.sum(dtype=jnp.int32)
+    rows = mask.sum(dtype=np.int32)
     if len(x) > size:
-        index = jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32), _spread(seed, rows, size) + 1)
-        index = jnp.minimum(index, len(x) - 1).astype(jnp.int32)
-        x, mask = x[index], jnp.arange(size) < rows
-        tiebreak = tiebreak[index] if jnp.ndim(tiebreak) else tiebreak
+        index = ops.searchsorted(ops.cumsum(mask, dtype=np.int32), _spread(seed, rows, size) + 1)
+        index = ops.minimum(index, len(x) - 1).astype(np.int32)
+        x, mask = x[index], ops.arange(size) < rows
+        tiebreak = tiebreak[index] if ops.ndim(tiebreak) else tiebreak
     else:
-        index = jnp.arange(len(x), dtype=jnp.int32)
-    direction = 1 + draw(seed, jnp.arange(x.shape[1])).astype(x.dtype) / 2.0**32
-    order = jnp.argsort(jnp.where(mask, jax.lax.stop_gradient(x @ direction + tiebreak), jnp.inf))
-    return Subsample(blank(x, mask)[order], index[order], jnp.minimum(rows, size))
+        index = ops.arange(len(x), dtype=np.int32)
+    direction = 1 + draw(seed, ops.arange(x.shape[1])).astype(x.dtype) / 2.0**32
+    order = ops.argsort(ops.where(mask, ops.stop_gradient(x @ direction + tiebreak), np.inf), stable=True)
+    return Subsample(ops.by_column(blank(x, mask)[order]), index[order], ops.minimum(rows, size))

@@ -6,16 +6,22 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from drjax.base.arrays import Array, blank, float_type, namespace, safe_sqrt, widen
+from drjax.base.arrays import Array, blank, float_type, is_floating, namespace, safe_sqrt, widen
 from drjax.base.pytrees import pytree
 
-_CACHED_ENTRIES = 1 << 16
+Sample = tuple[Array, Array | None]
+_CACHED_ENTRIES = 1 << 14
 
 
-def _runs(x: Array) -> list[slice]:
-    """Runs of rows whose float64 temporaries stay in the cache."""
+def _runs(x: np.ndarray, *rows: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Runs of `x` whose float64 temporaries stay in the cache, each with `rows` repeated to its shape.
+
+    Broadcasting a short row would take NumPy several times as long.
+    """
     step = max(1, _CACHED_ENTRIES // x.shape[1])
-    return [slice(start, start + step) for start in range(0, len(x), step)]
+    tiles = [np.full_like(x[:step], row, np.float64) for row in rows] if len(x) > step else rows
+    for start in range(0, len(x), step):
+        yield slice(start, start + step), *(tile[: len(x) - start] if tile.ndim == 2 else tile for tile in tiles)
 
 
 @pytree
@@ -28,16 +34,15 @@ class Scaler:
 
     def __call__(self, x: Array) -> Array:
         xp = namespace(x, self.origin, self.scale)
-        if xp is jnp and isinstance(x, np.ndarray) and x.dtype != self.scale.dtype:
+        if xp is not np and isinstance(x, np.ndarray) and x.dtype != self.scale.dtype:
             # Concrete rows meet a traced origin: split them the same way, before the cast loses digits.
             coarse = x.astype(self.scale.dtype)
             return ((coarse - self.origin) + ((x - coarse).astype(coarse.dtype) - self.origin_remainder)) / self.scale
-        if xp is jnp:
+        if xp is not np:
             return ((widen(x) - self.origin - self.origin_remainder) / self.scale).astype(self.scale.dtype)
         x, scaled = np.asarray(x), np.empty(x.shape, self.scale.dtype)
-        origin, scale = widen(self.origin) + widen(self.origin_remainder), widen(self.scale)
-        for run in _runs(x):
-            scaled[run] = (x[run] - origin) / scale
+        for run, origin, factor in _runs(x, widen(self.origin) + widen(self.origin_remainder), 1 / widen(self.scale)):
+            scaled[run] = (x[run] - origin) * factor
         return scaled
 
 
@@ -45,30 +50,49 @@ def identity_scaler(columns: int, dtype: Any) -> Scaler:
     return Scaler(np.zeros(columns, dtype), np.zeros(columns, dtype), np.ones(columns, dtype))
 
 
-def fit_scaler(samples: Sequence[tuple[Array, Array | None]], dtype: Any, *, scale: bool = True) -> Scaler:
+def anchor_row(x: Array, mask: Array | None) -> Array:
+    """A real row. Deviations from it keep their digits, and are exactly zero in a constant column."""
+    xp = namespace(x, mask)
+    return widen(x[0] if mask is None else xp.asarray(x)[xp.argmax(mask)])
+
+
+def column_moments(samples: Sequence[Sample], anchor: Array, spread: bool = True) -> tuple[Array, Array]:
+    """The mean of the pooled rows less `anchor`, and their standard deviation. A sample's mask may be weights."""
+    total = sum(len(x) if masses is None else masses.sum() for x, masses in samples)
+    if namespace(anchor, *(array for sample in samples for array in sample)) is np:
+        sums = np.zeros((2, len(anchor)))
+        for x, masses in samples:
+            for run, anchors in _runs(x, anchor):
+                part = x[run] - anchors
+                counts = np.ones(len(part)) if masses is None else widen(masses[run])
+                sums[0] += counts @ part
+                sums[1] += counts @ np.square(part, out=part) if spread else 0
+        mean, square = sums / total
+        return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+    def average(parts: list[Array]) -> Array:
+        counted = zip(parts, samples, strict=True)
+        return sum((part if own is None else own[:, None] * part).sum(axis=0) for part, (_, own) in counted) / total
+
+    deviations = [blank(x - anchor, None if masses is None else masses > 0) for x, masses in samples]
+    mean = average(deviations)
+    if not spread:
+        return mean, 0 * mean
+    # Float32 needs a second pass, in units of the largest deviation so that squares can't overflow.
+    unit = sum(abs(part).max(axis=0) for part in deviations) + 1e-18
+    return mean, unit * safe_sqrt(average([((part - mean) / unit) ** 2 for part in deviations]))
+
+
+def fit_scaler(samples: Sequence[Sample], dtype: Any, *, scale: bool = True) -> Scaler:
     """The mean and standard deviation of the pooled (rows, mask) pairs. Constant columns get scale 1."""
-    xp = namespace(*(array for sample in samples for array in sample))
-    first, first_mask = samples[0]
-    # Deviations from a real row are exactly zero in a constant column.
-    anchor = widen(first[0] if first_mask is None else xp.asarray(first)[xp.argmax(first_mask)])
-    if xp is np:
-        samples = [(x[run], None if mask is None else mask[run]) for x, mask in samples for run in _runs(x)]
-
-    def deviations(centre: Array) -> Iterator[Array]:
-        return (blank(x - centre, mask) for x, mask in samples)
-
-    rows = sum(len(x) if mask is None else mask.sum() for x, mask in samples)
-    shift = sum(xp.einsum("ij->j", part) for part in deviations(anchor)) / rows
+    first, anchor = samples[0][0], anchor_row(*samples[0])
+    shift, spread = column_moments(samples, anchor, scale)
     origin = (anchor + shift).astype(dtype)
     remainder = (anchor - origin + shift).astype(dtype)
     if not scale:
         return Scaler(origin, remainder, np.ones(len(origin), dtype))
-
-    # Float32 squares overflow past 1e19, so a trace measures them in units of the largest deviation.
-    unit = 1.0 if xp is np else sum(abs(part).max(axis=0) for part in deviations(anchor)) + 1e-18
-    centred = deviations(anchor + shift) if xp is np else (part / unit for part in deviations(anchor + shift))
-    spread = unit * safe_sqrt(sum(xp.einsum("ij,ij->j", part, part) for part in centred) / rows)
-    rounding = jnp.finfo(first.dtype).eps * abs(origin) if jnp.issubdtype(first.dtype, jnp.floating) else 0
+    xp = namespace(spread)
+    rounding = jnp.finfo(first.dtype).eps * abs(origin) if is_floating(first) else 0
     return Scaler(origin, remainder, xp.where(spread > rounding + np.finfo(dtype).tiny, spread, 1).astype(dtype))
 
 

@@ -8,7 +8,7 @@ from drjax.base.arrays import Array, is_traced, on_host
 
 def auto_sharded(name: str, array: Array) -> Array:
     """The same shards on a mesh whose axes the compiler manages, as the methods don't annotate their arrays."""
-    if is_traced(array) and any(jax.typeof(array).sharding.spec):
+    if isinstance(array, jax.core.Tracer) and any(jax.typeof(array).sharding.spec):
         raise ValueError(
             f"{name} is traced and sharded over an explicit mesh axis. Make the mesh with "
             "axis_types=(jax.sharding.AxisType.Auto,), or wrap your function in jax.sharding.auto_axes."

@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from drjax.base.arrays import mean_one
 from drjax.base.checks import Checks
 from drjax.base.results import Weights, effective_rows
-from drjax.diagnostics import diagnose, name_columns
+from drjax.diagnostics import Diagnostics, diagnose, name_columns
 from drjax.estimators._frames import FrameEncoder
 from drjax.workflow.weighting import resolve_weights, uniform_weights
 
@@ -75,16 +76,28 @@ class ShiftEstimator(BaseEstimator):
     def _keep_weights(
         self, x: np.ndarray, x_target: np.ndarray | None, found: Weights, sample_weight: np.ndarray
     ) -> None:
-        combined = np.asarray(found.values, float) * sample_weight
-        self.weights_ = combined / combined.mean()
+        self.weights_ = mean_one(np.asarray(found.values) * sample_weight)
         self.effective_sample_size_ = float(effective_rows(self.weights_))
-        self.diagnostics_ = None
-        if x_target is not None:
-            diagnostics = diagnose(x, x_target, self.weights_, key=self._key())
-            self.diagnostics_ = name_columns(diagnostics, self.encoder_.names if self.encoder_ else None)
+        self._samples = None if x_target is None else (x, x_target, self._key())
+        self._diagnostics: Diagnostics | None = None
+
+    @property
+    def diagnostics_(self) -> Diagnostics | None:
+        """Computed on first use, as it can take longer than the fit."""
+        if self._samples is not None:
+            x, x_target, key = self._samples
+            diagnostics = diagnose(x, x_target, self.weights_, key=key)
+            self._diagnostics = name_columns(diagnostics, self.encoder_.names if self.encoder_ else None)
+            self._samples = None
+        return self._diagnostics
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle holds the diagnostics, and not the rows that they come from.
+        getattr(self, "diagnostics_", None)
+        return super().__getstate__()
 
 
 def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
     scalar = np.isscalar(sample_weight)
-    values = Checks().weights(np.full(rows, sample_weight) if scalar else sample_weight, rows, name="sample_weight")
-    return values / values.mean(dtype=float)
+    values = np.full(rows, sample_weight) if scalar else sample_weight
+    return mean_one(Checks().weights(values, rows, name="sample_weight"))

@@ -3,10 +3,11 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from drjax.base.arrays import Array, float_type, padded_rows, safe_sqrt, widen
 from drjax.base.checks import Checks, count
+from drjax.base.engines import ops
 from drjax.base.programs import call
 from drjax.base.pytrees import bind
 from drjax.base.sampling import Subsample, draw_below, pilot, seed_of
@@ -20,17 +21,17 @@ def typical_distance(
 
     It is at least `floor` times their mean: within tight clusters far apart, float32 can't resolve a narrower kernel.
     """
-    slots = jnp.arange(pairs)
+    slots = ops.arange(pairs)
     exhaustive = rows.count <= int(pairs**0.5)
-    first = jnp.where(exhaustive, slots // rows.count, draw_below(seed, 2 * slots, rows.count))
-    second = jnp.where(exhaustive, slots % rows.count, draw_below(seed, 2 * slots + 1, rows.count))
+    first = ops.where(exhaustive, slots // rows.count, draw_below(seed, 2 * slots, rows.count))
+    second = ops.where(exhaustive, slots % rows.count, draw_below(seed, 2 * slots + 1, rows.count))
     distances = safe_sqrt(((rows.x[first] - rows.x[second]) ** 2).sum(axis=1))
     counted = (first < rows.count) & (distances > 0)
-    ordered = jnp.sort(jnp.where(counted, distances, jnp.inf))
+    ordered = ops.sort(ops.where(counted, distances, np.inf))
     # Each pair appears twice when all are listed, so an even count has its median between two ranks.
     rank = quantile * (counted.sum() - 1)
-    around = ordered[jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32)]
-    return jnp.where(counted.any(), jnp.maximum(around.mean(), floor * distances.mean(where=first < rows.count)), 1)
+    around = ordered[ops.stack([ops.floor(rank), ops.ceil(rank)]).astype(np.int32)]
+    return ops.where(counted.any(), ops.maximum(around.mean(), floor * distances.mean(where=first < rows.count)), 1)
 
 
 def with_bandwidth(kernel: Kernel, rows: Subsample, seed: Array) -> Kernel:

@@ -9,6 +9,7 @@ import numpy as np
 
 from drjax.base.arrays import Array, float_type, safe_sqrt
 from drjax.base.checks import Checks, as_array, choice
+from drjax.base.engines import ops, running_on_numpy
 from drjax.base.pytrees import Bound, bind, pytree
 
 KernelFunction = Callable[[Array, Array], Array]
@@ -26,14 +27,20 @@ def _tables(x: Any, y: Any, bandwidth: Any, *, centre: bool) -> tuple[Array, Arr
 
 
 def _inner(x: Array, y: Array) -> Array:
-    return jnp.matmul(x, y.T, precision="highest")
+    return x @ y.T if running_on_numpy() else jnp.matmul(x, y.T, precision="highest")
+
+
+def log_gaussian(x: Array, y: Array) -> Array:
+    """−‖x − y‖² / 2 by one matrix product, so the rows should be roughly centred. Rounding can leave it above 0."""
+    if x.shape[1] == 1:
+        return -0.5 * (x - y.T) ** 2
+    x_half, y_half = (-0.5 * (rows**2).sum(axis=1)[None] for rows in (x, y))
+    left, right = [x.T, x_half, ops.ones_like(x_half)], [y.T, ops.ones_like(y_half), y_half]
+    return _inner(ops.concatenate(left).T, ops.concatenate(right).T)
 
 
 def squared_distances(x: Array, y: Array) -> Array:
-    """By one matrix product, so the rows should be roughly centred."""
-    if x.shape[1] == 1:
-        return (x - y.T) ** 2
-    return jnp.maximum((x**2).sum(axis=1)[:, None] + (y**2).sum(axis=1) - 2 * _inner(x, y), 0)
+    return ops.maximum(-2 * log_gaussian(x, y), 0)
 
 
 def _distances(x: Array, y: Array) -> Array:
@@ -47,7 +54,7 @@ def _distances(x: Array, y: Array) -> Array:
 
 def unit_gaussian(x: Array, y: Array) -> Array:
     """`gaussian` with bandwidth 1, for rows that are already checked and centred."""
-    return jnp.exp(-squared_distances(x, y) / 2)
+    return ops.exp(ops.minimum(log_gaussian(x, y), 0))
 
 
 def gaussian(x: Any, y: Any, bandwidth: Any = 1.0) -> jax.Array:
@@ -103,12 +110,12 @@ class Kernel:
 
     def __call__(self, x: Array, y: Array) -> Array:
         gram = self.function(x / self.bandwidth, y / self.bandwidth)
-        if jnp.shape(gram) != (len(x), len(y)):
+        if np.shape(gram) != (len(x), len(y)):
             raise ValueError(
-                f"kernel gave shape {jnp.shape(gram)} for {len(x)} and {len(y)} rows. Return their Gram matrix, or "
+                f"kernel gave shape {np.shape(gram)} for {len(x)} and {len(y)} rows. Return their Gram matrix, or "
                 "wrap a function of two single rows in drjax.kernels.pairwise."
             )
-        return gram.astype(x.dtype)
+        return ops.asarray(gram, x.dtype)
 
 
 def check_kernel(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, dtype: Any) -> Kernel:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
 from drjax.base.arrays import Array, float_type, padded_rows
 from drjax.base.checks import Checks, column_names, count, limit_rows
+from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model
 from drjax.base.programs import call
 from drjax.base.pytrees import bind, pytree
@@ -39,8 +40,8 @@ def nystrom_map(kernel: Kernel, centres: Subsample) -> Nystrom:
     mask = centres.mask
     gram = kernel(centres.x, centres.x) * mask * mask[:, None]
     # Directions below the rounding error of the kernel's values would only amplify it.
-    noise = 8 * jnp.finfo(gram.dtype).eps * jnp.sqrt(centres.count.astype(gram.dtype))
-    diagonal = jnp.where(mask, noise * jnp.diagonal(gram), 1)
+    noise = 8 * np.finfo(gram.dtype).eps * ops.sqrt(centres.count.astype(gram.dtype))
+    diagonal = ops.where(mask, noise * ops.diagonal(gram), 1)
     return Nystrom(kernel, centres.x, whitener(add_diagonal(gram, diagonal)) * mask[:, None])
 
 

@@ -1,5 +1,6 @@
 """Gaussian process regression: kernel ridge's mean, with its predictive variance."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,7 +45,7 @@ class _Variance:
 @pytree
 class _Posterior:
     mean: Expansion
-    variance: _Variance
+    variance: Callable[[Array], Array]
     noise: Array
 
     def __call__(self, x: Array) -> Array:
@@ -69,20 +70,41 @@ class GaussianProcess(Model):
         return self.function.noise
 
 
-def _solve(
-    problem: Problem, kernel: Kernel, penalty: Array, rank: int | None, amplitude: Array | None
-) -> tuple[_Posterior, Info]:
-    mean, info = solve_kernel_ridge(problem, kernel, penalty, rank)
+def _variance(problem: Problem, kernel: Kernel, penalty: Array, rank: int | None, amplitude: Array) -> _Variance:
     features = kernel_features(problem, kernel, rank)
     design, penalties = with_constant(problem, features, penalty)
     gram = sum_blocks(lambda x, costs: weighted_gram(design(x), costs), problem.x, problem.costs)
     root = jnp.sqrt(penalty) * whitener(add_diagonal(gram, penalties))
+    return _Variance(features, jnp.asarray(problem.intercept is not Intercept.NONE, root.dtype), root, amplitude)
+
+
+@pytree
+class _ExactVariance:
+    """Factorises on request: that costs twice the mean's fit, and the model would hold two rows × rows matrices."""
+
+    problem: Problem
+    kernel: Kernel
+    penalty: Array
+    amplitude: Array
+
+    def __call__(self, x: Array) -> Array:
+        return _variance(self.problem, self.kernel, self.penalty, None, self.amplitude)(x)
+
+
+def _solve(
+    problem: Problem, kernel: Kernel, penalty: Array, rank: int | None, amplitude: Array | None
+) -> tuple[_Posterior, Info]:
+    mean, info = solve_kernel_ridge(problem, kernel, penalty, rank)
     rows = problem.mask.sum(dtype=penalty.dtype)
     if amplitude is None:
         # The marginal likelihood's maximum is yᵀ(K + noise)⁻¹y / m, and penalty · coef is cost · residual.
         products = (problem.y * (problem.y - mean(problem.x))).reshape(len(problem.y), -1).mean(axis=1)
         amplitude = jnp.maximum(problem.costs @ products, 0) / (penalty * (problem.weights > 0).sum(dtype=rows.dtype))
-    variance = _Variance(features, jnp.asarray(problem.intercept is not Intercept.NONE, root.dtype), root, amplitude)
+    variance = (
+        _ExactVariance(problem, mean.kernel, penalty, amplitude)
+        if rank is None
+        else _variance(problem, mean.kernel, penalty, rank, amplitude)
+    )
     return _Posterior(mean, variance, amplitude * rows * penalty), info
 
 

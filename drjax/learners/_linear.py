@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from drjax.base.arrays import Array, by_row
-from drjax.base.checks import limit_columns
+from drjax.base.arrays import Array, by_row, to_device
+from drjax.base.checks import as_array, limit_columns
+from drjax.base.engines import ops
 from drjax.base.model import Model
 from drjax.base.pytrees import pytree
 from drjax.base.results import Info
@@ -41,18 +41,19 @@ class LinearModel(Model):
 
     def _with_prior(self, name: str, own: Array) -> jax.Array:
         prior = self.prior
-        if not isinstance(prior, LinearModel):
-            return own
-        same_features = len({jax.tree.structure(model.inputs.features) for model in (prior, self)}) == 1
-        return own + getattr(prior, name).reshape(own.shape) if same_features else own
+        structure = jax.tree.structure(self.inputs.features)
+        if isinstance(prior, LinearModel) and jax.tree.structure(prior.inputs.features) == structure:
+            own = own + as_array(name, getattr(prior, name)).reshape(own.shape)
+        return to_device(own)
 
     @property
     def coef(self) -> jax.Array:
-        return self._with_prior("coef", self.function.coef / by_row(self.inputs.scaler.scale, self.function.coef))
+        coef, scale = as_array("coef", self.function.coef), as_array("scale", self.inputs.scaler.scale)
+        return self._with_prior("coef", coef / by_row(scale, coef))
 
     @property
     def intercept(self) -> jax.Array:
-        return self._with_prior("intercept", self.function.intercept)
+        return self._with_prior("intercept", as_array("intercept", self.function.intercept))
 
 
 def kernel_features(problem: Problem, kernel: Kernel, rank: int | None) -> Nystrom:
@@ -68,11 +69,11 @@ def with_constant(problem: Problem, features: Nystrom | None, penalty: Array) ->
     has_intercept = problem.intercept is not Intercept.NONE
 
     def design(x: Array) -> Array:
-        return jnp.hstack([x if features is None else features(x), jnp.full_like(x[:, :1], has_intercept)])
+        return ops.hstack([x if features is None else features(x), ops.full_like(x[:, :1], has_intercept)])
 
     width = problem.x.shape[1] if features is None else len(features.centres)
     intercept_penalty = {Intercept.FREE: 0, Intercept.PENALIZED: penalty, Intercept.NONE: 1}[problem.intercept]
-    return design, jnp.append(jnp.full(width, penalty), intercept_penalty).astype(penalty.dtype)
+    return design, ops.append(ops.full(width, penalty), intercept_penalty).astype(penalty.dtype)
 
 
 def _solve_on_design(

@@ -5,11 +5,11 @@ from enum import Enum
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, float_type, pad, padded_rows, widen
 from drjax.base.checks import Checks, align_columns, column_names, limit_rows
+from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model, map_features, prior_scores
 from drjax.base.programs import program
 from drjax.base.pytrees import bind, pytree, static
@@ -129,14 +129,15 @@ class Request:
         model_type: type[M],
         loss: str = "squared",
         /,
+        portable: bool = False,
         **settings: Any,
     ) -> M:
         x, mask = padded_rows(scaler(self.x), self.mask)
         y, offset, weights = (pad(values.astype(self.dtype), len(x)) for values in (self.y, self.offset, self.weights))
         problem = Problem(x, y, offset, weights, mask, self.seed, self.intercept)
-        function, info = _run(bind(solve, **settings), problem, self.checks.valid)
+        function, info = _run(bind(solve, **settings), problem, self.checks.valid, portable=portable)
         warn_unless_converged(name, info)
-        shared = Inputs(scaler, self.features, self.width, self.columns), self.prior
+        shared = Inputs(scaler, self.features, self.width, self.columns, portable=portable), self.prior
         if info.converged.ndim:
-            shared = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, info.converged.shape + jnp.shape(leaf)), shared)
+            shared = jax.tree.map(lambda leaf: ops.broadcast_to(leaf, info.converged.shape + ops.shape(leaf)), shared)
         return model_type(function, shared[0], info, shared[1], loss)

@@ -8,6 +8,7 @@ import numpy as np
 
 from drjax.base.arrays import Array, is_traced
 from drjax.base.checks import Checks, as_array, count
+from drjax.base.engines import ops
 from drjax.base.sampling import deal, draw, seed_of
 
 __all__ = ["grouped", "plain", "stratified"]
@@ -15,8 +16,8 @@ __all__ = ["grouped", "plain", "stratified"]
 
 def deal_folds(mask: Array, folds: int, seed: Array) -> Array:
     """Folds of equal size over the kept rows."""
-    ranks = jnp.cumsum(mask, dtype=jnp.int32) - 1
-    return mask & (deal(draw(seed, 2), ranks, folds) == jnp.arange(folds)[:, None])
+    ranks = ops.cumsum(mask, dtype=np.int32) - 1
+    return mask & (deal(draw(seed, 2), ranks, folds) == ops.arange(folds)[:, None])
 
 
 def check_fold_count(folds: Any, rows: int, unit: str = "rows") -> int:

@@ -1,9 +1,9 @@
 """A quick model of the loss as a function of the row, for the augmented risk estimate."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, safe_divide, safe_sqrt
+from drjax.base.engines import ops
 from drjax.solvers.linalg import add_diagonal, weighted_gram, whitener
 
 _REACH = 4.0
@@ -21,8 +21,8 @@ def predict_losses(
     spread = safe_sqrt((masses @ (x - mean) ** 2 + target_masses @ (x_target - mean) ** 2) / 2)
 
     def features(x: Array) -> Array:
-        z = jnp.clip(safe_divide(x - mean, spread), -_REACH, _REACH)
-        return jnp.concatenate([jnp.ones_like(z[:, :1]), z, (z**2 - 1) / 2], axis=1)
+        z = ops.clip(safe_divide(x - mean, spread), -_REACH, _REACH)
+        return ops.concatenate([ops.ones_like(z[:, :1]), z, (z**2 - 1) / 2], axis=1)
 
     rows, costs = features(x), masses * weights / (masses @ weights)
     # A prior under which all the plain columns together explain a twentieth of the variance, and each hint a fifth.
@@ -32,5 +32,5 @@ def predict_losses(
     whitened = rows @ root
     coef = (losses * costs) @ whitened
     leverage = costs * (whitened**2).sum(axis=1)
-    left_out = (coef @ whitened.T - leverage * losses) / jnp.maximum(1 - leverage, 1e-3)
+    left_out = (coef @ whitened.T - leverage * losses) / ops.maximum(1 - leverage, 1e-3)
     return left_out, coef @ (features(x_target) @ root).T

@@ -6,11 +6,10 @@ The candidates are, in order: the unweighted model, its corrections along the gr
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from drjax.base.arrays import Array, by_row
+from drjax.base.engines import ops
 from drjax.base.results import effective_rows
 from drjax.procedures.tuning import Data, Paths, least
 
@@ -39,7 +38,7 @@ def gather_candidates(paths: Paths, probe_shares: Array) -> Candidates:
         unweighted, corrected, weighted = (
             getattr(path, field) for path in (paths.unweighted, paths.corrected, paths.weighted)
         )
-        return jnp.concatenate(
+        return ops.concatenate(
             [unweighted[paths.best_unweighted][None], corrected, weighted[paths.best_weighted][None]]
         )
 
@@ -50,7 +49,7 @@ def gather_candidates(paths: Paths, probe_shares: Array) -> Candidates:
 
 def mix(shares: Array, scores: Array) -> Array:
     """The blend's scores. A candidate with no share adds nothing, even if it failed."""
-    return jnp.where(by_row(shares, scores) == 0, 0, by_row(shares, scores) * scores).sum(axis=0)
+    return ops.where(by_row(shares, scores) == 0, 0, by_row(shares, scores) * scores).sum(axis=0)
 
 
 def by_paper(candidates: Candidates, data: Data, rows: Array, regression: bool) -> Array:
@@ -59,15 +58,15 @@ def by_paper(candidates: Candidates, data: Data, rows: Array, regression: bool) 
     last = len(candidates.losses) - 1
     close = effective_rows(weights) >= CLOSE_TO_UNSHIFTED * effective_rows(rows * data.base)
     best = 1 + least(data.mean_loss(candidates.losses[1:-1], weights))
-    return jax.nn.one_hot(jnp.where(close, last, best), last + 1, dtype=weights.dtype)
+    return (ops.arange(last + 1) == ops.where(close, last, best)).astype(weights.dtype)
 
 
 def _scoring_weights(data: Data, rows: Array) -> Array:
     """The weights, flattened as little as leaves enough effective rows to compare candidates on."""
     powers = np.array([1, 0.75, 0.5, 0.25, 0], data.weights.dtype)[:, None]
     options = rows * (data.weights + 1e-12) ** powers * (data.base + 1e-12) ** (1 - powers)
-    sizes = jax.vmap(effective_rows)(options)
-    return options[jnp.argmax(sizes >= jnp.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1]))]
+    sizes = ops.vmap(effective_rows)(options)
+    return options[ops.argmax(sizes >= ops.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1]))]
 
 
 def by_evidence(candidates: Candidates, data: Data, rows: Array, regression: bool) -> Array:
@@ -79,12 +78,12 @@ def by_evidence(candidates: Candidates, data: Data, rows: Array, regression: boo
     weights = _scoring_weights(data, rows)
     risks = data.mean_loss(candidates.losses, weights)
     if regression:
-        risks += jnp.finfo(risks.dtype).eps ** 1.5
-        surprise, moves = jnp.log(risks) / 2, candidates.moves / (2 * risks[0])
+        risks += np.finfo(risks.dtype).eps ** 1.5
+        surprise, moves = ops.log(risks) / 2, candidates.moves / (2 * risks[0])
     else:
         surprise, moves = risks, _LOGIT_CURVATURE * candidates.moves
     log_posterior = -effective_rows(weights) * (surprise - surprise[0]) / _TEMPERATURE - _CAUTION * moves
-    return jax.nn.softmax(jnp.nan_to_num(log_posterior, nan=-jnp.inf))
+    return ops.softmax(ops.nan_to_num(log_posterior, nan=-np.inf))
 
 
 RULES: dict[str, Rule] = {"evidence": by_evidence, "paper": by_paper}

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
 from drjax import losses, risk
 from drjax.base.arrays import Array, safe_divide, shares
+from drjax.base.engines import ops
 from drjax.base.results import Risk, effective_rows
 from drjax.base.sampling import Subsample
 from drjax.overlap import NO_OVERLAP
@@ -28,10 +28,10 @@ def nested_losses(
         rows = data.mask & ~fold
         return mix(select(rows), candidates.scores), first[least(data.mean_loss(first, rows * data.base))]
 
-    fold_of_row, row = jnp.argmax(folds, axis=0), jnp.arange(len(data.mask))
-    scores, first_losses = (found[fold_of_row, row] for found in jax.vmap(without)(folds))
+    fold_of_row, row = ops.argmax(folds, axis=0), ops.arange(len(data.mask))
+    scores, first_losses = (found[fold_of_row, row] for found in ops.vmap(without)(folds))
     optimism = data.mean_loss(first_losses - first[paths.best_unweighted], data.base)
-    return scores, jnp.where(data.mask, losses.get(loss)(data.y, scores), 0), jnp.maximum(optimism, 0)
+    return scores, ops.where(data.mask, losses.get(loss)(data.y, scores), 0), ops.maximum(optimism, 0)
 
 
 def _hint(scores: Array, loss: str) -> Array:
@@ -39,8 +39,8 @@ def _hint(scores: Array, loss: str) -> Array:
     scores = scores.reshape(len(scores), -1)
     if loss not in losses.CLASSIFICATION:
         return scores.mean(axis=1, keepdims=True)
-    logs = jax.nn.log_softmax(jnp.pad(scores, ((0, 0), (0, int(scores.shape[1] == 1)))))
-    return -(jnp.exp(logs) * logs).sum(axis=1, keepdims=True)
+    logs = ops.log_softmax(ops.pad(scores, ((0, 0), (0, int(scores.shape[1] == 1)))))
+    return -(ops.exp(logs) * logs).sum(axis=1, keepdims=True)
 
 
 def target_risk(
@@ -58,24 +58,24 @@ def target_risk(
     """The augmented estimate, whose variance also counts the target's own sampling, the weights and extrapolation."""
     masses = shares(data.mask, data.x.dtype)
     x, x_target = (
-        jnp.concatenate([rows, _hint(row_scores, loss)], axis=1)
+        ops.concatenate([rows, _hint(row_scores, loss)], axis=1)
         for rows, row_scores in ((data.x, scores), (target.x, target_scores))
     )
     predicted = predict_losses(x, row_losses, data.weights, masses, x_target, target.shares, hints=1)
     augmented, variance = risk.augmented_mean(row_losses, data.weights, masses, *predicted, target.shares)
     weighted = data.mean_loss(row_losses, data.weights)
-    value = jnp.maximum(augmented, weighted / 2) + optimism
+    value = ops.maximum(augmented, weighted / 2) + optimism
 
     variance += data.mean_loss((row_losses - weighted) ** 2, data.weights) / target_rows
     # The loss model corrects for what the weights left unbalanced. That correction is itself that uncertain.
     variance += (augmented - weighted) ** 2 + optimism**2 + (_EXTRAPOLATION * outside * value) ** 2
     # A classifier that made no mistake on a few rows may still make some.
     one_row = (loss in losses.CLASSIFICATION) / effective_rows(data.mask * data.weights)
-    stderr = jnp.sqrt(variance + one_row**2 / 2 + 1e-30)
+    stderr = ops.sqrt(variance + one_row**2 / 2 + 1e-30)
 
     # Losses are positive and skewed, so the interval is symmetric in their logarithm.
-    factor = jnp.exp(risk.normal_quantile(level) * safe_divide(stderr, value + one_row))
-    ceiling, known = (1 if loss == "error" else jnp.inf), outside < NO_OVERLAP
-    lower = jnp.where(known, jnp.maximum((value + one_row) / factor - one_row, 0), 0)
-    upper = jnp.where(known, (value + one_row) * factor - one_row, jnp.inf)
-    return Risk(jnp.minimum(value, ceiling), stderr, jnp.minimum(lower, ceiling), jnp.minimum(upper, ceiling))
+    factor = ops.exp(risk.normal_quantile(level) * safe_divide(stderr, value + one_row))
+    ceiling, known = (1 if loss == "error" else np.inf), outside < NO_OVERLAP
+    lower = ops.where(known, ops.maximum((value + one_row) / factor - one_row, 0), 0)
+    upper = ops.where(known, (value + one_row) * factor - one_row, np.inf)
+    return Risk(ops.minimum(value, ceiling), stderr, ops.minimum(lower, ceiling), ops.minimum(upper, ceiling))

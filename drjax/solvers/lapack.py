@@ -1,4 +1,4 @@
-"""LAPACK calls that are safe under `vmap` on a CPU.
+"""LAPACK calls for both engines. JAX's are safe under `vmap` on a CPU.
 
 jaxlib splits a large batch of factorisations over XLA's thread pool, and blocks a thread of that pool until they end.
 As many such calls at once as there are threads therefore hang for ever, which two cores make likely. A batch below
@@ -11,16 +11,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy
 from jax import lax
 from jax.custom_batching import custom_vmap
 
 from drjax.base.arrays import Array
 from drjax.base.batching import batched_map
+from drjax.base.engines import running_on_numpy
 
 _OPERATIONS = 100_000
 
 
-def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[..., Any]:
+def _in_small_batches(function: Callable[..., Any], cost: int) -> Callable[..., Any]:
     """`function` of an n × n matrix and perhaps an n × k one, at about cost · n² · max(n, k) operations."""
 
     @custom_vmap
@@ -52,11 +55,45 @@ def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[.
     return single
 
 
-_lower_solve = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+def _routine(name: str, matrix: np.ndarray) -> Callable[..., Any]:
+    # SciPy loads `linalg` on first use. Its wrappers would cost more than these small factorisations.
+    return scipy.linalg.get_lapack_funcs(name, dtype=matrix.dtype)
+
+
+def _or_nan(result: np.ndarray, status: int) -> np.ndarray:
+    return result * np.nan if status else result
+
+
+def _numpy_cholesky(matrix: np.ndarray) -> np.ndarray:
+    return _or_nan(*_routine("potrf", matrix)(matrix, lower=True))
+
+
+def _numpy_solve_lower(factor: np.ndarray, rhs: np.ndarray, transpose: bool = False) -> np.ndarray:
+    return _or_nan(*_routine("trtrs", factor)(factor, rhs, lower=True, trans=transpose))
+
+
+def _numpy_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors, status = _routine("syevd", matrix)(matrix, lower=True)
+    return _or_nan(values, status), _or_nan(vectors, status)
+
+
+def invert_lower(factor: np.ndarray) -> np.ndarray:
+    """NumPy's engine only: a third of the work of solving for the identity."""
+    return _or_nan(*_routine("trtri", factor)(factor, lower=True))
+
+
+def _either(on_jax: Callable[..., Any], on_numpy: Callable[..., Any], cost: int = 2) -> Callable[..., Any]:
+    batched = _in_small_batches(on_jax, cost)
+    return lambda *matrices: (on_numpy if running_on_numpy() else batched)(*matrices)
+
+
+_solve_lower = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
 
 # None of these has a reverse derivative. `drjax.solvers.linalg` supplies them.
-cholesky = _in_small_batches(functools.partial(lax.linalg.cholesky, symmetrize_input=False))
-solve_lower = _in_small_batches(_lower_solve)
-solve_lower_transposed = _in_small_batches(functools.partial(_lower_solve, transpose_a=True))
-solve = _in_small_batches(jnp.linalg.solve)
-eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cost=20)
+cholesky = _either(functools.partial(lax.linalg.cholesky, symmetrize_input=False), _numpy_cholesky)
+solve_lower = _either(_solve_lower, _numpy_solve_lower)
+solve_lower_transposed = _either(
+    functools.partial(_solve_lower, transpose_a=True), functools.partial(_numpy_solve_lower, transpose=True)
+)
+solve = _either(jnp.linalg.solve, lambda matrix, rhs: _or_nan(*_routine("gesv", matrix)(matrix, rhs)[2:]))
+eigh = _either(lambda matrix: tuple(jnp.linalg.eigh(matrix)), _numpy_eigh, cost=20)

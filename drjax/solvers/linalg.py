@@ -5,30 +5,44 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from drjax.base.arrays import Array, safe_divide
+from drjax.base.engines import ops, running_on_numpy
 from drjax.solvers import lapack
 
 
+class _CustomJvp(jax.custom_jvp):
+    def __call__(self, matrix: Array) -> Array:
+        return self.fun(matrix) if running_on_numpy() else super().__call__(matrix)
+
+
 def add_diagonal(matrix: Array, diagonal: Array) -> Array:
+    if running_on_numpy():
+        matrix = matrix.copy()
+        matrix.ravel()[:: len(matrix) + 1] += diagonal
+        return matrix
     return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * diagonal
 
 
 def weighted_gram(features: Array, weights: Array) -> Array:
-    """Σ w φφᵀ over the rows."""
+    """Σ w φφᵀ over the rows, for non-negative w."""
+    if running_on_numpy():
+        # BLAS halves the work for a symmetric product. The root has no gradient at 0, which only matters to JAX.
+        features = features * np.sqrt(weights, dtype=features.dtype)[:, None]
+        return features.T @ features
     return (features.T * weights) @ features
 
 
-@jax.custom_jvp
+@_CustomJvp
 def cholesky(matrix: Array) -> Array:
     """The lower factor, after inflating the diagonal by the least share that lets it succeed.
 
     The share is relative to each entry, so columns of any scale keep their accuracy.
     """
-    info = jnp.finfo(matrix.dtype)
-    diagonal = jnp.diagonal(matrix)
-    diagonal = jnp.where(diagonal > info.tiny, diagonal, 1 / info.eps * (diagonal.max() + info.tiny**0.5))
+    info = np.finfo(matrix.dtype)
+    diagonal = matrix.diagonal()
+    diagonal = ops.where(diagonal > info.tiny, diagonal, 1 / info.eps * (diagonal.max() + info.tiny**0.5))
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         share, _ = state
@@ -36,9 +50,9 @@ def cholesky(matrix: Array) -> Array:
 
     def failed(state: tuple[Array, Array]) -> Array:
         share, factor = state
-        return jnp.isnan(factor[-1, -1]) & (share < 1)
+        return ops.isnan(factor[-1, -1]) & (share < 1)
 
-    return lax.while_loop(failed, attempt, (jnp.asarray(2 * info.eps), jnp.full_like(matrix, jnp.nan)))[1]
+    return ops.while_loop(failed, attempt, (ops.asarray(2 * info.eps), ops.full_like(matrix, np.nan)))[1]
 
 
 @cholesky.defjvp
@@ -50,7 +64,7 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 def _solve(matrix: Array, rhs: Array, forward: Callable[[Array], Array], backward: Callable[[Array], Array]) -> Array:
     columns = rhs.reshape(len(rhs), -1)
-    solved = lax.custom_linear_solve(lambda x: matrix @ x, columns, lambda _, b: forward(b), lambda _, b: backward(b))
+    solved = ops.custom_linear_solve(lambda x: matrix @ x, columns, lambda _, b: forward(b), lambda _, b: backward(b))
     return solved.reshape(rhs.shape)
 
 
@@ -65,7 +79,7 @@ def solve_lower(factor: Array, rhs: Array, transpose: bool = False) -> Array:
     return _solve(factor.T, rhs, transposed, plain) if transpose else _solve(factor, rhs, plain, transposed)
 
 
-@jax.custom_jvp
+@_CustomJvp
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """Rising eigenvalues, and their eigenvectors as columns. Equal eigenvalues give finite gradients."""
     return lapack.eigh(matrix)
@@ -88,4 +102,6 @@ def solve_positive(matrix: Array, rhs: Array) -> Array:
 
 def whitener(matrix: Array) -> Array:
     """W with W Wᵀ = matrix⁻¹, so that Wᵀ matrix W is the identity."""
-    return solve_lower(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), transpose=True)
+    if running_on_numpy():
+        return lapack.invert_lower(cholesky(matrix)).T
+    return solve_lower(cholesky(matrix), ops.eye(len(matrix), dtype=matrix.dtype), transpose=True)

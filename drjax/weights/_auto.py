@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from drjax.base.arrays import Array, pad, shares
-from drjax.base.pytrees import bind, pytree
+from drjax.base.engines import ops, running_on_numpy, stack_trees
+from drjax.base.pytrees import bind, pytree, take
 from drjax.base.results import Info, Weights
 from drjax.base.sampling import Subsample
-from drjax.kernels.functions import Kernel, unit_gaussian
+from drjax.kernels.functions import Kernel, log_gaussian, unit_gaussian
 from drjax.kernels.nystrom import Nystrom, nystrom_map
+from drjax.solvers.evidence import LogisticFit
 from drjax.solvers.linalg import add_diagonal, eigh, weighted_gram
 from drjax.weights._domains import Domains, affordable_rows
 from drjax.weights._held_out import moments
@@ -20,32 +19,48 @@ from drjax.weights._outliers import Tamed, tame, taper
 from drjax.weights._pipeline import Estimate, Request, Samples
 
 CANDIDATES = ("uniform", "all_columns", "few_columns", "quadratic", "wide_kernel", "focused_kernel", "narrow_kernel")
-_EXTRA = 44  # features that each candidate adds to the linear ones: 8 components and their 36 products
+_EXTRA = 44  # the most features that a candidate adds to the linear ones: 8 components and their 36 products
 _COMPONENTS = 8
 
 
 @pytree
+class _Bumps:
+    metric: Array
+    nystrom: Nystrom
+
+    def __call__(self, z: Array) -> Array:
+        # The floor keeps products clear of subnormal numbers, on which some processors crawl.
+        return ops.exp(ops.maximum(log_gaussian(self.nystrom.centres, z.T * self.metric), -35))
+
+
+@pytree
 class _Dictionary:
-    """The features of every candidate but the first, at one common width so that one solver fits them all."""
+    """The features of every candidate but the first.
+
+    `z` is the tamed rows transposed, and features too have one column per row: long inner loops are the quick ones.
+    """
 
     tamed: Tamed
     squared_columns: Array
     components: Array
-    metrics: Array
-    nystroms: Nystrom
+    bumps: _Bumps
 
-    def extras(self, z: Array) -> Array:
-        scores = z @ self.components
-        first, second = np.triu_indices(scores.shape[1])
-        products = scores[:, first] * scores[:, second] - (first == second)
-        squares, radius = z[:, self.squared_columns] ** 2 - 1, (z**2 - 1).sum(axis=1, keepdims=True) / z.shape[1] ** 0.5
-        polynomial = [squares, jnp.hstack([squares, radius]), jnp.hstack([scores, products])]
-        padded = jnp.stack([jnp.pad(part, ((0, 0), (0, _EXTRA - part.shape[1]))) for part in polynomial])
-        return jnp.concatenate([padded, jax.vmap(lambda metric, bumps: bumps(z * metric))(self.metrics, self.nystroms)])
+    def linear(self, z: Array) -> Array:
+        return ops.concatenate([ops.ones_like(z[:1]), z])
 
-    def __call__(self, x: Array) -> tuple[Array, Array]:
-        z = self.tamed(x)
-        return jnp.concatenate([jnp.ones_like(z[:, :1]), z], axis=1), self.extras(z)
+    def polynomials(self, z: Array) -> list[Array]:
+        scores = self.components.T @ z
+        first, second = np.triu_indices(len(scores))
+        products = scores[first] * scores[second] - (first == second).astype(z.dtype)[:, None]
+        squares, radius = z[self.squared_columns] ** 2 - 1, (z**2 - 1).sum(axis=0, keepdims=True) / len(z) ** 0.5
+        return [squares, ops.concatenate([squares, radius]), ops.concatenate([scores, products])]
+
+    def extras(self, z: Array) -> list[Array]:
+        """What each candidate adds to the linear features."""
+        return [*self.polynomials(z), *(bumps.nystrom.whitener.T @ bumps(z) for bumps in self.kernels())]
+
+    def kernels(self) -> list[_Bumps]:
+        return [take(self.bumps, index) for index in range(len(self.bumps.metric))]
 
 
 @pytree
@@ -55,13 +70,19 @@ class _Blend:
     extra_coef: Array
 
     def __call__(self, x: Array) -> Array:
-        linear, extras = self.dictionary(x)
-        return linear @ self.linear_coef + jnp.einsum("cnk,ck->n", extras, self.extra_coef)
+        z = self.dictionary.tamed(x).T
+        polynomials = zip(self.extra_coef[:3], self.dictionary.polynomials(z), strict=True)
+        kernels = zip(self.extra_coef[3:], self.dictionary.kernels(), strict=True)
+        return (
+            self.linear_coef @ self.dictionary.linear(z)
+            + sum(coef[: len(part)] @ part for coef, part in polynomials)
+            + sum(bumps.nystrom.whitener @ coef @ bumps(z) for coef, bumps in kernels)
+        )
 
 
 def _column_evidence(domains: Domains, z: Array) -> Array:
     """For each column, the largest squared z-score among four shapes of difference between the samples."""
-    on_source, on_target = domains.split(jnp.stack([z, z**2, jnp.cos(2 * z), jnp.sin(2 * z)]).swapaxes(1, 2))
+    on_source, on_target = domains.split(ops.stack([z.T, z.T**2, ops.cos(2 * z.T), ops.sin(2 * z.T)]))
     (source_mean, source_variance), (target_mean, target_variance) = (
         moments(on_source, domains.source),
         moments(on_target, domains.target),
@@ -75,7 +96,7 @@ def _principal_components(rows: Array, shares: Array) -> Array:
     # Distinct eigenvalues keep the directions stable when columns are constant or repeated.
     spread = add_diagonal(covariance, np.linspace(1e-3, 2e-3, len(covariance), dtype=rows.dtype))
     variances, directions = eigh(spread)
-    return (directions * lax.rsqrt(variances + 1e-2))[:, -_COMPONENTS:]
+    return (directions / ops.sqrt(variances + 1e-2))[:, -_COMPONENTS:]
 
 
 def _build_dictionary(samples: Samples, domains: Domains) -> _Dictionary:
@@ -83,20 +104,20 @@ def _build_dictionary(samples: Samples, domains: Domains) -> _Dictionary:
     z = tamed(domains.x)
     columns = z.shape[1]
     evidence = _column_evidence(domains, z)
-    relevance = jnp.sqrt(jnp.maximum(evidence - 2 * np.log(4 * columns).item() - 2, 0) + 1e-3 / columns)
-    focus = jnp.sqrt(relevance / relevance.sum())
-    metrics = jnp.stack([jnp.full_like(focus, columns**-0.5), focus / 0.8, focus / 0.35])
+    relevance = ops.sqrt(ops.maximum(evidence - 2 * np.log(4 * columns).item() - 2, 0) + 1e-3 / columns)
+    focus = ops.sqrt(relevance / relevance.sum())
+    metrics = ops.stack([ops.full_like(focus, columns**-0.5), focus / 0.8, focus / 0.35])
 
     centres = samples.pooled(_EXTRA)
-    kernel = Kernel(bind(unit_gaussian), jnp.ones((), z.dtype))
-    nystroms = jax.vmap(
+    kernel = Kernel(bind(unit_gaussian), ops.ones((), z.dtype))
+    nystroms = ops.vmap(
         lambda metric: nystrom_map(
             kernel, Subsample(pad(tamed(centres.x), _EXTRA) * metric, centres.index, centres.count)
         )
     )(metrics)
-    squared_columns = jnp.arange(columns) if columns < _EXTRA else lax.top_k(evidence, _EXTRA - 1)[1]
+    squared_columns = ops.arange(columns) if columns < _EXTRA else ops.top_k(evidence, _EXTRA - 1)[1]
     components = _principal_components(z, shares(domains.mask, z.dtype))
-    return _Dictionary(tamed, squared_columns, components, metrics, nystroms)
+    return _Dictionary(tamed, squared_columns, components, _Bumps(metrics, nystroms))
 
 
 def _priors(columns: int, dtype: Any) -> tuple[Array, Array]:
@@ -109,26 +130,36 @@ def _priors(columns: int, dtype: Any) -> tuple[Array, Array]:
     return np.where(sparse, 3 + np.arange(len(part)), part), thresholds.astype(dtype)
 
 
+def _fit_candidates(domains: Domains, dictionary: _Dictionary) -> LogisticFit:
+    z = dictionary.tamed(domains.x).T
+    linear, extras, priors = dictionary.linear(z), dictionary.extras(z), _priors(len(z), z.dtype)
+
+    def fit(extra: Array, groups: Array, thresholds: Array) -> LogisticFit:
+        features = ops.concatenate([linear, extra])
+        found = domains.fit(features.T, domains.mask, groups[: len(features)], thresholds[: len(features)])
+        return found._replace(coef=pad(found.coef, len(groups)))
+
+    if running_on_numpy():
+        return stack_trees(list(map(fit, extras, *priors)))
+    # At one common width, the solver is compiled once.
+    return ops.map(lambda candidate: fit(*candidate), (ops.stack([pad(extra, _EXTRA) for extra in extras]), *priors))
+
+
 def _blend_candidates(samples: Samples) -> Estimate:
     columns = samples.source.shape[1]
     domains = Domains(*samples.thinned(affordable_rows(columns + _EXTRA)))
     dictionary = _build_dictionary(samples, domains)
-    linear, extras = dictionary(domains.x)
-
-    def fit(extra: Array, groups: Array, thresholds: Array) -> Any:
-        return domains.fit(jnp.concatenate([linear, extra], axis=1), domains.mask, groups, thresholds)
-
-    fits = lax.map(lambda candidate: fit(*candidate), (extras, *_priors(columns, linear.dtype)))
-    losses = domains.log_loss(jnp.concatenate([jnp.zeros_like(fits.held_out[:1]), fits.held_out]))
-    usable = jnp.append(True, fits.info.converged)
+    fits = _fit_candidates(domains, dictionary)
+    losses = domains.log_loss(ops.concatenate([ops.zeros_like(fits.held_out[:1]), fits.held_out]))
+    usable = ops.append(True, fits.info.converged)
     # Half the log likelihood ratio, since held-out scores are noisy and near-ties are better averaged.
-    blend = jax.nn.softmax(jnp.where(usable, -losses / 2, -jnp.inf))
+    blend = ops.softmax(ops.where(usable, -losses / 2, -np.inf))
     shifted = domains.differ(blend[1:] @ fits.held_out)
 
     coef = blend[1:, None] * fits.coef
     function = taper(_Blend(dictionary, coef[:, : columns + 1].sum(axis=0), coef[:, columns + 1 :]), domains.target)
     info = Info(fits.info.converged.any(), fits.info.steps.max(), blend[1:] @ fits.info.residual)
-    settings = dict(zip(CANDIDATES, jnp.where(shifted, blend, np.arange(len(blend)) == 0), strict=True))
+    settings = dict(zip(CANDIDATES, ops.where(shifted, blend, np.arange(len(blend)) == 0), strict=True))
     return Estimate(function, info, settings, logarithmic=True, shifted=shifted)
 
 
@@ -145,4 +176,4 @@ def auto(x_source: Any, x_target: Any, *, source_mask: Any = None, target_mask: 
     >>> print(abs(np.mean(auto(source, target).values * source) - target.mean()) < 0.1)
     True
     """
-    return Request(x_source, x_target, source_mask, target_mask, key).run("auto", _blend_candidates)
+    return Request(x_source, x_target, source_mask, target_mask, key).run("auto", _blend_candidates, portable=True)

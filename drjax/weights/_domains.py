@@ -1,9 +1,7 @@
 """Source and target rows as one labelled sample. The logit of being a target row gives the log ratio."""
 
-import jax
-import jax.numpy as jnp
-
 from drjax.base.arrays import Array
+from drjax.base.engines import ops
 from drjax.base.pytrees import pytree
 from drjax.base.sampling import Subsample
 from drjax.solvers.evidence import LogisticFit, evidence_logistic
@@ -24,19 +22,19 @@ class Domains:
 
     @property
     def x(self) -> Array:
-        return jnp.concatenate([self.source.x, self.target.x])
+        return ops.concatenate([self.source.x, self.target.x])
 
     @property
     def mask(self) -> Array:
-        return jnp.concatenate([self.source.mask, self.target.mask])
+        return ops.concatenate([self.source.mask, self.target.mask])
 
     @property
     def is_target(self) -> Array:
-        return jnp.arange(len(self.mask)) >= len(self.source.x)
+        return ops.arange(len(self.mask)) >= len(self.source.x)
 
     @property
     def prior_logit(self) -> Array:
-        return jnp.log(self.target.count.astype(self.source.x.dtype) / self.source.count)
+        return ops.log(self.target.count.astype(self.source.x.dtype) / self.source.count)
 
     def split(self, values: Array) -> tuple[Array, Array]:
         return values[..., : len(self.source.x)], values[..., len(self.source.x) :]
@@ -48,7 +46,7 @@ class Domains:
 
     def log_loss(self, log_ratio: Array) -> Array:
         logits = log_ratio + self.prior_logit
-        return jnp.where(self.mask, jax.nn.softplus(jnp.where(self.is_target, -logits, logits)), 0).sum(axis=-1)
+        return ops.where(self.mask, ops.softplus(ops.where(self.is_target, -logits, logits)), 0).sum(axis=-1)
 
     def differ(self, held_out: Array) -> Array:
-        return tells_apart(*self.split(jax.nn.sigmoid(held_out)), self.source, self.target)
+        return tells_apart(*self.split(ops.sigmoid(held_out)), self.source, self.target)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
+import numpy as np
 
 from drjax.base.arrays import Array, safe_divide, safe_sqrt
+from drjax.base.engines import ops
 from drjax.base.pytrees import pytree
 from drjax.base.sampling import Subsample
 
@@ -25,7 +26,7 @@ class Tamed:
     spread: Array
 
     def __call__(self, x: Array) -> Array:
-        return jnp.clip((x - self.mean) / self.spread, -_REACH, _REACH)
+        return ops.clip((x - self.mean) / self.spread, -_REACH, _REACH)
 
 
 def tame(rows: Subsample) -> Tamed:
@@ -33,7 +34,7 @@ def tame(rows: Subsample) -> Tamed:
     inner_mean, inner_spread = _mean_and_spread(rows.x, rows.mask[:, None] & (abs(rows.x - mean) <= _REACH * spread))
     # A rare indicator is all outliers and keeps its plain scale.
     varies = inner_spread > 1e-5 * abs(inner_mean)
-    return Tamed(jnp.where(varies, inner_mean, mean), jnp.where(varies, inner_spread, jnp.maximum(spread, 1e-3)))
+    return Tamed(ops.where(varies, inner_mean, mean), ops.where(varies, inner_spread, ops.maximum(spread, 1e-3)))
 
 
 @pytree
@@ -46,8 +47,8 @@ class Tapered:
     unit: Array
 
     def fade(self, log_ratio: Array, x: Array) -> Array:
-        excess = jnp.maximum(jnp.maximum(self.low - x, x - self.high) / self.unit - 1, 0)
-        return jnp.where(log_ratio > 0, log_ratio * jnp.exp(-(excess**2).sum(axis=1) / 2), log_ratio)
+        excess = ops.maximum(ops.maximum(self.low - x, x - self.high) / self.unit - 1, 0)
+        return ops.where(log_ratio > 0, log_ratio * ops.exp(-(excess**2).sum(axis=1) / 2), log_ratio)
 
     def __call__(self, x: Array) -> Array:
         return self.fade(self.function(x), x)
@@ -55,5 +56,5 @@ class Tapered:
 
 def taper(function: Callable[[Array], Array], target: Subsample) -> Tapered:
     kept = target.mask[:, None]
-    low, high = jnp.where(kept, target.x, jnp.inf).min(axis=0), jnp.where(kept, target.x, -jnp.inf).max(axis=0)
+    low, high = ops.where(kept, target.x, np.inf).min(axis=0), ops.where(kept, target.x, -np.inf).max(axis=0)
     return Tapered(function, low, high, _mean_and_spread(target.x, kept)[1] + 1e-3)

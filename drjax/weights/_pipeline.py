@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
 from drjax.base.arrays import Array, float_type, padded_rows, shares, trim
 from drjax.base.blocks import map_blocks
 from drjax.base.checks import Checks, column_names
+from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model
 from drjax.base.programs import program
 from drjax.base.pytrees import bind, pytree, static
@@ -73,10 +73,10 @@ class Ratio:
 
     def normalize(self, raw: Array) -> Array:
         if self.logarithmic:
-            ratio = jnp.exp(jnp.minimum(raw - self.normalizer[0] - self.normalizer[1], _MAX_LOG_RATIO))
+            ratio = ops.exp(ops.minimum(raw - self.normalizer[0] - self.normalizer[1], _MAX_LOG_RATIO))
         else:
             ratio = raw / self.normalizer
-        return jnp.where(self.shifted | jnp.isnan(self.normalizer).any(), ratio, 1)
+        return ops.where(self.shifted | ops.isnan(self.normalizer).any(), ratio, 1)
 
     def __call__(self, x: Array) -> Array:
         return self.normalize(map_blocks(self.function, x))
@@ -90,14 +90,14 @@ def _run(
     raw = map_blocks(found.function, samples.source) if found.values is None else found.values
     if found.logarithmic:
         # The peak is kept apart from the rest: near −20,000, float32 would round their sum to two decimals.
-        peak = jax.lax.stop_gradient(jnp.where(samples.source_mask, raw, -jnp.inf).max())
-        rest = jnp.log(samples.source_shares @ jnp.exp(jnp.where(samples.source_mask, raw - peak, 0)))
-        ratio = Ratio(found.function, jnp.stack([peak, rest]), jnp.asarray(found.shifted), True)
+        peak = ops.stop_gradient(ops.where(samples.source_mask, raw, -np.inf).max())
+        rest = ops.log(samples.source_shares @ ops.exp(ops.where(samples.source_mask, raw - peak, 0)))
+        ratio = Ratio(found.function, ops.stack([peak, rest]), ops.asarray(found.shifted), True)
     else:
         mean = samples.source_shares @ raw
-        ratio = Ratio(found.function, jnp.where(mean <= 0, 1, mean), found.shifted & (mean > 0), False)
-    values = jnp.where(samples.source_mask, ratio.normalize(raw), 0)
-    info = Info(found.info.converged & jnp.isfinite(values).all(), found.info.steps, found.info.residual)
+        ratio = Ratio(found.function, ops.where(mean <= 0, 1, mean), found.shifted & (mean > 0), False)
+    values = ops.where(samples.source_mask, ratio.normalize(raw), 0)
+    info = Info(found.info.converged & ops.isfinite(values).all(), found.info.steps, found.info.residual)
     return void_unless(valid, (values, ratio, info, found.settings))
 
 
@@ -119,7 +119,7 @@ class Request:
         """A setting that is one number or a vector of numbers to choose from, as a vector."""
         if value is None:
             return None
-        several = isinstance(value, list | tuple) or jnp.ndim(value) > 0
+        several = isinstance(value, list | tuple) or ops.ndim(value) > 0
         return self.number(name, value, ndim=int(several), **limits).reshape(-1)
 
     def run(
@@ -129,6 +129,7 @@ class Request:
         *,
         standardize: bool = True,
         centre: bool = True,
+        portable: bool = False,
         **settings: Any,
     ) -> Weights:
         if standardize or centre:
@@ -136,10 +137,10 @@ class Request:
         else:
             scaler = identity_scaler(self.width, self.dtype)
         source, target = (padded_rows(scaler(x), mask) for x, mask in self.samples)
-        *pilots, outside = survey(source, target, self.seed, self.checks.valid)
+        *pilots, outside = survey(source, target, self.seed, self.checks.valid, portable=portable)
         samples = Samples(*source, *target, pilots[0], pilots[1], self.seed)
-        values, ratio, info, chosen = _run(bind(method, **settings), samples, self.checks.valid)
+        values, ratio, info, chosen = _run(bind(method, **settings), samples, self.checks.valid, portable=portable)
         warn_without_overlap(outside)
         warn_unless_converged(name, info)
-        model = Model(ratio, Inputs(scaler, None, self.width, self.columns), info)
+        model = Model(ratio, Inputs(scaler, None, self.width, self.columns, portable=portable), info)
         return Weights(trim(values, self.rows), model, info, outside, chosen)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from drjax.base.arrays import Array, namespace, widen
+from drjax.base.arrays import Array, mean_one, namespace
 from drjax.base.checks import Checks
 from drjax.base.results import effective_rows
 from drjax.tails import MIN_TAIL, fit_tail, tail_index, tail_size
@@ -14,12 +14,11 @@ from drjax.tails import MIN_TAIL, fit_tail, tail_index, tail_size
 def _checked(weights: Any) -> tuple[Checks, Array, Array]:
     checks = Checks()
     given = checks.weights(weights)
-    values = widen(given)
-    return checks, given, values / values.mean()
+    return checks, given, mean_one(given)
 
 
 def _normalized(checks: Checks, values: Array, given: Array) -> jax.Array:
-    return checks.result(values / values.mean(), given)
+    return checks.result(mean_one(values), given)
 
 
 def effective_sample_size(weights: Any) -> jax.Array:

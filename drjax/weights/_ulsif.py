@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from drjax.base.arrays import Array
 from drjax.base.blocks import sum_blocks
+from drjax.base.engines import ops
 from drjax.base.pytrees import pytree
 from drjax.base.results import Weights, closed_form
 from drjax.base.sampling import Subsample
@@ -32,7 +31,10 @@ class _Basis:
     means: Array
 
     def __call__(self, x: Array) -> Array:
-        return unit_gaussian(x / self.bandwidth, self.centres.x / self.bandwidth) * self.centres.mask - self.means
+        return (
+            unit_gaussian(x / self.bandwidth, self.centres.x / self.bandwidth) * self.centres.mask.astype(x.dtype)
+            - self.means
+        )
 
 
 @pytree
@@ -41,12 +43,12 @@ class _Fitted:
     coef: Array
 
     def __call__(self, x: Array) -> Array:
-        return jnp.maximum(1 + self.basis(x) @ self.coef, 0)
+        return ops.maximum(1 + self.basis(x) @ self.coef, 0)
 
 
 def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
     """The basis, and H and h of ½ αᵀHα − hᵀα. Each part has rows and their masses in the quadratic and linear terms."""
-    bumps = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
+    bumps = _Basis(centres, bandwidth, ops.zeros((), bandwidth.dtype))
     means = sum(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts)
     basis = _Basis(centres, bandwidth, means)
 
@@ -72,13 +74,13 @@ def leave_one_out(
     parts = _parts(source.x, source.shares, target.x, target.shares, relative)
     basis, hessian, pull = _system(centres, bandwidth, *parts)
     spectrum, directions = eigh(hessian)
-    inverse = 1 / (jnp.maximum(spectrum, 0) + penalties[:, None])
+    inverse = 1 / (ops.maximum(spectrum, 0) + penalties[:, None])
     ratios = []
     for x, quadratic, linear in parts:
         rotated = basis(x) @ directions
         fitted, leverage = (inverse * (pull @ directions)) @ rotated.T, inverse @ (rotated**2).T
-        change = (fitted - leverage * (linear - quadratic)) / jnp.maximum(1 - leverage * quadratic, 1e-6)
-        ratios.append(jnp.maximum(1 + change, 0))
+        change = (fitted - leverage * (linear - quadratic)) / ops.maximum(1 - leverage * quadratic, 1e-6)
+        ratios.append(ops.maximum(1 + change, 0))
     return ratios
 
 
@@ -93,10 +95,10 @@ def _search(
         target_term, target_variance = moments(relative * on_target**2 / 2 - on_target, target)
         shifted = tells_apart(on_source / (1 + on_source), on_target / (1 + on_target), source, target)
         # Squared ratios have heavy tails, so a noisy score has to win by its standard error.
-        return source_term + target_term + jnp.sqrt(source_variance + target_variance), shifted
+        return source_term + target_term + ops.sqrt(source_variance + target_variance), shifted
 
-    scores, shifted = lax.map(score, bandwidths)
-    best = jnp.argmin(scores)
+    scores, shifted = ops.map(score, bandwidths)
+    best = ops.argmin(scores)
     return best, shifted.ravel()[best]
 
 
@@ -108,7 +110,7 @@ def _least_squares_ratio(
         bandwidths = typical_distance(samples.pooled(256), samples.seed) * _BANDWIDTH_FACTORS.astype(penalties.dtype)
     best, shifted = 0, True
     if len(bandwidths) * len(penalties) > 1:
-        best, shifted = _search(*lax.stop_gradient((samples, centres, bandwidths, penalties, relative)))
+        best, shifted = _search(*ops.stop_gradient((samples, centres, bandwidths, penalties, relative)))
     bandwidth, penalty = bandwidths[best // len(penalties)], penalties[best % len(penalties)]
     parts = _parts(samples.source, samples.source_shares, samples.target, samples.target_shares, relative)
     bumps, hessian, pull = _system(centres, bandwidth, *parts)
@@ -144,6 +146,7 @@ def ulsif(
         "ulsif",
         _least_squares_ratio,
         standardize=standardize,
+        portable=True,
         bandwidths=request.candidates("bandwidth", bandwidth, above=0),
         penalties=request.candidates("penalty", _PENALTIES if penalty is None else penalty, above=0),
         relative=request.number("relative", relative, at_least=0, below=1),

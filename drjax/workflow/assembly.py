@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from drjax.base.arrays import Array
+from drjax.base.engines import ops, stack_trees
 from drjax.base.model import Inputs, Model
 from drjax.base.pytrees import pytree
 from drjax.base.results import Info, closed_form, worst
@@ -32,9 +30,9 @@ class Part:
     models: Any
 
     def total(self, measure: Any) -> Array:
-        if jnp.ndim(self.shares) == 0:
-            return mix(self.shares[None], jnp.asarray(measure(self.models))[None])
-        return mix(self.shares, jax.lax.map(measure, self.models))
+        if ops.ndim(self.shares) == 0:
+            return mix(self.shares[None], ops.asarray(measure(self.models))[None])
+        return mix(self.shares, ops.map(measure, self.models))
 
 
 @pytree
@@ -76,7 +74,7 @@ def _status(parts: Sequence[Part]) -> Info:
         # A candidate that hardly counts can't spoil the model.
         return worst(Info(info.converged | (part.shares < 1e-3), info.steps, info.residual))
 
-    return worst(jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(status, parts)))
+    return worst(stack_trees([status(part) for part in parts]))
 
 
 def assemble(parts: Sequence[Part], inputs: Inputs, labels: Labels, loss: str) -> Model:
@@ -89,7 +87,7 @@ def assemble(parts: Sequence[Part], inputs: Inputs, labels: Labels, loss: str) -
         return LinearModel(Linear(coef, level, level - origin @ coef), inputs, info, None, loss)
     if all(isinstance(part.models, GaussianProcess) for part in parts):
         # The first part's share includes the corrections' use of it as a prior mean, which adds no variance.
-        rest = sum((part.shares.sum() for part in parts[1:]), jnp.zeros_like(parts[0].shares))
+        rest = sum((part.shares.sum() for part in parts[1:]), ops.zeros_like(parts[0].shares))
         own = (Part(1 - rest, parts[0].models), *parts[1:])
         noise = labels.spread**2 * sum(part.total(lambda model: model.noise) for part in own)
         return GaussianProcess(

@@ -1,47 +1,130 @@
-"""The compiled part of `fit`: tune, select, refit and estimate the risk, on standardised rows."""
+"""The numerical part of `fit`: tune, select, refit and estimate the risk, on standardised rows."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 
 from drjax import losses
 from drjax.base.arrays import Array
+from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model
-from drjax.base.pytrees import take
+from drjax.base.programs import call
+from drjax.base.pytrees import bind, take
 from drjax.base.results import Risk, effective_rows, void_unless
-from drjax.base.sampling import pilot
+from drjax.base.sampling import Subsample, pilot
 from drjax.overlap import NO_OVERLAP
 from drjax.procedures.folds import deal_folds
-from drjax.procedures.held_out import map_settings
 from drjax.procedures.selection import RULES, gather_candidates, mix
 from drjax.procedures.target_risk import nested_losses, target_risk
-from drjax.procedures.tuning import Data, Recipe, correct, refit_baselines, tune
+from drjax.procedures.tuning import Data, Paths, Recipe, correct, corrections, refit_baselines, tune
 from drjax.workflow.assembly import Labels, Part, assemble, without_prior
 from drjax.workflow.result import HeldOutScores, Selection
 
+T = TypeVar("T")
 _PROBE_ROWS = 4096
+
+
+class _Trial(NamedTuple):
+    """The source rows at `index` and the target `probes` on which choices are made, and the whole samples' sizes."""
+
+    data: Data
+    index: Array
+    folds: Array
+    probes: Subsample
+    effective_rows: Array
+    source_rows: Array
+    target_rows: Array
+
+
+class Verdict(NamedTuple):
+    risk: Risk
+    source_risk: Array
+    selection: Selection
+    held_out: HeldOutScores
 
 
 def _parts(recipe: Recipe, data: Data, unweighted: Any, weighted: Any, shares: Array, rule: str) -> list[Part]:
     """The candidates that count, refitted on all rows."""
     grid, correction_shares = recipe.second_grid, shares[1:-1]
     if rule == "paper":
-        best = jnp.argmax(correction_shares)[None]
+        best = ops.argmax(correction_shares)[None]
         grid, correction_shares = take(grid, best), correction_shares[best]
     if not recipe.traceable:
         counted = [index for index, share in enumerate(correction_shares) if share > 0]
-        corrections = [Part(correction_shares[i], correct(recipe, data, unweighted, take(grid, i))) for i in counted]
-        return [Part(shares[0], unweighted), *corrections, Part(shares[-1], weighted)]
+        each = [Part(correction_shares[i], correct(recipe, data, unweighted, take(grid, i))) for i in counted]
+        return [Part(shares[0], unweighted), *each, Part(shares[-1], weighted)]
 
-    separable = isinstance(unweighted, Model)
-
-    def correction(setting: dict[str, Array]) -> Any:
-        model = correct(recipe, data, unweighted, setting)
-        return without_prior(model) if separable else model
-
-    corrections_part = Part(correction_shares, map_settings(correction, grid, traceable=True))
+    separable, stack = isinstance(unweighted, Model), corrections(recipe, data, unweighted, grid)
+    corrections_part = Part(correction_shares, without_prior(stack) if separable else stack)
     return [Part(1 - shares[-1] if separable else shares[0], unweighted), corrections_part, Part(shares[-1], weighted)]
+
+
+def _draw_trial(data: Data, target: tuple[Array, Array], seed: Array, folds: int) -> tuple[Array, _Trial]:
+    """The weights with a floor, which keeps a fold from having no weight at all, and the trial."""
+    floored = data.weights + 1e-6 * data.base
+    rows = pilot(data.x, data.mask, seed, tiebreak=data.y.reshape(len(data.y), -1)[:, 0] / 8)
+    return floored, _Trial(
+        Data(rows.x, rows.gather(data.y), rows.gather(data.base), rows.gather(floored), rows.mask),
+        rows.index,
+        deal_folds(rows.mask, folds, seed),
+        pilot(*target, seed).thin(_PROBE_ROWS, seed),
+        effective_rows(data.weights),
+        data.mask.sum(),
+        target[1].sum(dtype=floored.dtype),
+    )
+
+
+def _judge(
+    recipe: Recipe,
+    trial: _Trial,
+    paths: Paths,
+    labels: Labels,
+    valid: Array,
+    *,
+    outside: Array,
+    unshifted: Array,
+    rule: str,
+    level: str,
+) -> Verdict:
+    data, candidates = trial.data, gather_candidates(paths, trial.probes.shares)
+
+    def select(kept: Array) -> Array:
+        shares = RULES[rule](candidates, data, kept, recipe.loss not in losses.CLASSIFICATION)
+        keep_prior = (rule == "evidence") & (unshifted | (outside >= NO_OVERLAP))
+        return ops.where(keep_prior, ops.arange(len(shares)) == 0, shares)
+
+    shares = select(data.mask)
+    scores, row_losses, optimism = nested_losses(select, candidates, paths, data, trial.folds, recipe.loss)
+    on_target = trial.probes, mix(shares, candidates.probed), trial.target_rows
+    risk = target_risk(data, scores, row_losses, optimism, *on_target, outside, recipe.loss, float(level))
+
+    unit = labels.spread ** {"squared": 2, "absolute": 1}.get(recipe.loss, 0)
+    selection = Selection(
+        shares,
+        unit * data.mean_loss(candidates.losses, data.weights),
+        recipe.first_grid["penalty"][paths.best_unweighted],
+        recipe.first_grid["penalty"][paths.best_weighted],
+        recipe.second_grid["penalty"],
+        trial.effective_rows,
+        trial.source_rows,
+        unshifted,
+        rule,
+    )
+    source_risk = unit * (data.mean_loss(row_losses, data.base) + optimism)
+    held_out = HeldOutScores(labels.mean + labels.spread * scores, trial.index, data.mask)
+    return void_unless(valid, Verdict(jax.tree.map(lambda value: unit * value, risk), source_risk, selection, held_out))
+
+
+def _refit(
+    recipe: Recipe, data: Data, paths: Paths, selection: Selection, inputs: Inputs, labels: Labels, valid: Array
+) -> list[Model]:
+    unweighted, weighted = refit_baselines(recipe, data, paths)
+    whole = ops.ones((), selection.shares.dtype)
+    blend = _parts(recipe, data, unweighted, weighted, selection.shares, selection.rule)
+    each = blend, [Part(whole, unweighted)], [Part(whole, weighted)]
+    return void_unless(valid, [assemble(parts, inputs, labels, recipe.loss) for parts in each])
 
 
 def select_and_refit(
@@ -50,68 +133,22 @@ def select_and_refit(
     target: tuple[Array, Array],
     inputs: Inputs,
     labels: Labels,
-    *,
-    outside: Array,
-    unshifted: Array,
     valid: Array,
+    *,
     seed: Array,
-    rule: str,
     folds: int,
-    level: str,
-) -> tuple[Model, Model, Model, Risk, Array, Selection, HeldOutScores]:
-    regression = recipe.loss not in losses.CLASSIFICATION
-    weights = data.weights
-    # A floor keeps a fold from having no weight at all.
-    data = Data(data.x, data.y, data.base, weights + 1e-6 * data.base, data.mask)
+    **options: Any,
+) -> tuple[list[Model], Verdict]:
+    """The doubly robust, unweighted and weighted models, and the verdict on the first. `options` are `_judge`'s.
 
-    rows = pilot(data.x, data.mask, seed, tiebreak=data.y.reshape(len(data.y), -1)[:, 0] / 8)
-    probes = pilot(*target, seed).thin(_PROBE_ROWS, seed)
-    trial = Data(rows.x, rows.gather(data.y), rows.gather(data.base), rows.gather(data.weights), rows.mask)
-    held = deal_folds(rows.mask, folds, seed)
-    paths = tune(recipe, trial, held, probes.x)
-    candidates = gather_candidates(paths, probes.shares)
+    Each stage is a program of its own, so that an eager call compiles only those that call the learner.
+    """
 
-    def select(kept: Array) -> Array:
-        shares = RULES[rule](candidates, trial, kept, regression)
-        keep_prior = (rule == "evidence") & (unshifted | (outside >= NO_OVERLAP))
-        return jnp.where(keep_prior, jnp.arange(len(shares)) == 0, shares)
+    def with_learner(stage: Callable[..., T], *args: Any) -> T:
+        return call(bind(stage), recipe, *args) if recipe.traceable else stage(recipe, *args)
 
-    shares = select(trial.mask)
-    scores, row_losses, optimism = nested_losses(select, candidates, paths, trial, held, recipe.loss)
-    on_target = probes, mix(shares, candidates.probed), target[1].sum(dtype=shares.dtype)
-    risk = target_risk(trial, scores, row_losses, optimism, *on_target, outside, recipe.loss, float(level))
-
-    unweighted, weighted = refit_baselines(recipe, data, paths)
-    whole = jnp.ones((), shares.dtype)
-    model, unweighted, weighted = (
-        assemble(parts, inputs, labels, recipe.loss)
-        for parts in (
-            _parts(recipe, data, unweighted, weighted, shares, rule),
-            [Part(whole, unweighted)],
-            [Part(whole, weighted)],
-        )
-    )
-    unit = labels.spread ** {"squared": 2, "absolute": 1}.get(recipe.loss, 0)
-    selection = Selection(
-        shares,
-        unit * trial.mean_loss(candidates.losses, trial.weights),
-        recipe.first_grid["penalty"][paths.best_unweighted],
-        recipe.first_grid["penalty"][paths.best_weighted],
-        recipe.second_grid["penalty"],
-        effective_rows(weights),
-        data.mask.sum(),
-        unshifted,
-        rule,
-    )
-    source_risk = unit * (trial.mean_loss(row_losses, trial.base) + optimism)
-    held_out = HeldOutScores(labels.mean + labels.spread * scores, rows.index, rows.mask)
-    found = (
-        model,
-        unweighted,
-        weighted,
-        jax.tree.map(lambda value: unit * value, risk),
-        source_risk,
-        selection,
-        held_out,
-    )
-    return void_unless(valid, found) if recipe.traceable else found
+    floored, trial = call(bind(_draw_trial, folds=folds), data, target, seed, portable=True)
+    paths = with_learner(tune, trial.data, trial.folds, trial.probes.x)
+    verdict = call(bind(_judge, **options), recipe, trial, paths, labels, valid, portable=True)
+    data = dataclasses.replace(data, weights=floored)
+    return with_learner(_refit, data, paths, verdict.selection, inputs, labels, valid), verdict

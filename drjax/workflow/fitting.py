@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from drjax import losses
-from drjax.base.arrays import Array, blank, float_type, is_traced, pad, padded_rows, safe_sqrt, widen
+from drjax import learners, losses
+from drjax.base.arrays import Array, blank, float_type, is_traced, mean_one, pad, padded_rows, safe_sqrt, widen
 from drjax.base.checks import Checks, as_array, choice, column_names, count
 from drjax.base.model import Inputs, map_features
 from drjax.base.programs import call
@@ -30,11 +30,6 @@ def _standardized_labels(y: Array, mask: Array | None, dtype: Any) -> tuple[Arra
     spread = safe_sqrt((widen(scaler.scale) ** 2).mean())
     scaled = (scaler(table) * (scaler.scale / spread)).reshape(y.shape)
     return blank(scaled, mask), Labels(scaler.origin.reshape(y.shape[1:]), spread.astype(dtype))
-
-
-def _mean_one(weights: Array, mask: Array | None) -> Array:
-    weights = widen(weights)
-    return weights * ((len(weights) if mask is None else mask.sum()) / weights.sum())
 
 
 def fit(
@@ -110,7 +105,7 @@ def fit(
     else:
         y = checks.labels(y, rows, mask)
         y, labels = _standardized_labels(y, mask, dtype) if standardize else (y, labels)
-    base = _mean_one(checks.weights(sample_weight, rows, mask, "sample_weight"), mask)
+    base = mean_one(checks.weights(sample_weight, rows, mask, "sample_weight"), mask)
     folds = min(count("folds", folds, 2), rows)
 
     found, estimated = (
@@ -120,25 +115,23 @@ def fit(
 
     scaler = fit_scaler([(mapped, mask)], dtype) if standardize else minimal_scaler(mapped, mask, dtype)
     source, kept = padded_rows(scaler(mapped), mask)
-    y, base, shifted = (pad(values.astype(dtype), len(kept)) for values in (y, base, _mean_one(base * shift, mask)))
+    y, base, shifted = (pad(values.astype(dtype), len(kept)) for values in (y, base, mean_one(base * shift, mask)))
     data, target = Data(source, y, base, shifted, kept), padded_rows(scaler(mapped_target), target_mask)
-    inputs = Inputs(scaler, None if features is None else bind(features), x.shape[1], columns, jit)
+    portable = jit and function is learners.ridge
+    inputs = Inputs(scaler, None if features is None else bind(features), x.shape[1], columns, jit, portable)
     run = bind(
         select_and_refit,
         outside=found.outside,
         unshifted=estimated & (abs(shift - blank(np.ones(rows, dtype), mask)) < 1e-6).all(),
-        valid=checks.valid,
         seed=seed_of(key),
         rule=selection,
         folds=folds,
         level=str(level),
     )
-    arguments = recipe, data, target, inputs, labels
-    model, unweighted, weighted, risk, source_risk, chosen, held_out = call(run, *arguments) if jit else run(*arguments)
-    if not is_traced(risk) and np.isnan(np.asarray(risk.value)):
+    arguments = recipe, data, target, inputs, labels, checks.valid
+    (model, unweighted, weighted), verdict = call(run, *arguments, portable=True) if portable else run(*arguments)
+    if not is_traced(verdict) and np.isnan(np.asarray(verdict.risk.value)):
         # A trace turns a bad option into NaN. Outside one, the learner can name the fault.
         recipe.first(data.x, data.y, mask=data.mask, penalty=recipe.first_grid["penalty"].min())
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or raise the learner's max_steps.")
-    return Fit(
-        model, unweighted, weighted, with_columns(found, columns), risk, source_risk, chosen, held_out, samples, columns
-    )
+    return Fit(model, unweighted, weighted, with_columns(found, columns), *verdict, samples, columns)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from drjax import learners, losses
-from drjax.base.arrays import Array
+from drjax.base.arrays import Array, on_host
 from drjax.base.checks import Checks, choice
 from drjax.base.pytrees import bind
 from drjax.procedures.tuning import Recipe
@@ -77,4 +77,6 @@ def make_recipe(
     if function is learners.tree:
         first = _TREE_STEPS[0] | options
         second = first | _TREE_STEPS[1]
-    return Recipe(bind(function, **first), bind(function, **second), first_grid, second_grid, loss, traceable)
+    positive = all(on_host(grid["penalty"]) and grid["penalty"].min() > 0 for grid in (first_grid, second_grid))
+    path = bind(learners.ridge_path, **options) if function is learners.ridge and positive and traceable else None
+    return Recipe(bind(function, **first), bind(function, **second), first_grid, second_grid, loss, traceable, path)

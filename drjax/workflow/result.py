@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from drjax.base.arrays import Array, is_traced
@@ -82,8 +83,8 @@ class Fit:
     @property
     def choice(self) -> str:
         """What was chosen and why, in one line."""
-        chosen = self.selection
-        shares, risks = np.asarray(chosen.shares), np.asarray(chosen.risks)
+        chosen, outside = jax.device_get((self.selection, self.weights.outside))
+        shares, risks = chosen.shares, chosen.risks
         if shares.ndim > 1:
             raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
         rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
@@ -94,10 +95,8 @@ class Fit:
             return f"Corrected the unweighted model with penalty {penalty:.2g}, the best in cross-validation on {rows}."
         if chosen.unshifted:
             return "Kept the unweighted model: no shift was found."
-        if self.weights.outside >= NO_OVERLAP:
-            return (
-                f"Kept the unweighted model: {self.weights.outside:.0%} of the target has no overlap with the source."
-            )
+        if outside >= NO_OVERLAP:
+            return f"Kept the unweighted model: {outside:.0%} of the target has no overlap with the source."
         gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
         evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
         return (

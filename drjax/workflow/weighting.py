@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from drjax import diagnostics, weights
-from drjax.base.arrays import Array, blank, widen
+from drjax.base.arrays import Array, blank, mean_one, to_device
 from drjax.base.checks import Checks, Columns, choice
 from drjax.base.model import Model
 from drjax.base.pytrees import pytree
@@ -28,12 +27,11 @@ class _UnknownRatio:
 @pytree
 class _UniformRatio:
     def __call__(self, x: Any) -> Array:
-        return jnp.ones(len(x))
+        return to_device(np.ones(len(x)))
 
 
 def _given(checks: Checks, values: Array, mask: Array | None, ratio: Any, outside: Array, like: Array) -> Weights:
-    rows = len(values) if mask is None else mask.sum()
-    values = checks.result(widen(values) * rows / widen(values).sum(), like)
+    values = checks.result(mean_one(values, mask), like)
     return Weights(values, ratio, Info(checks.valid, np.int32(0), np.zeros((), values.dtype)), outside, {})
 
 
