@@ -22,6 +22,7 @@ class Job(NamedTuple):
     peer: Call | None = None
     peer_rows: float = np.inf
     estimator: Call | None = None
+    reads_columns: bool = True
 
 
 def _weights_job(name: str, peer: str, peer_rows: float = np.inf) -> Job:
@@ -67,6 +68,10 @@ def _learner_job(name: str, peer_rows: float = np.inf, **options: Any) -> Job:
     return Job(ours, "scikit-learn", partial(_scikit_learn, name), peer_rows)
 
 
+def _vector_job(ours: Call, peer: Call) -> Job:
+    return Job(ours, "NumPy", peer, reads_columns=False)
+
+
 def _mean_and_error(terms: np.ndarray) -> tuple[float, float]:
     return terms.mean(), terms.std(ddof=1) / len(terms) ** 0.5
 
@@ -105,33 +110,27 @@ JOBS = {
     "kmm": _weights_job("kmm", "skada KMM", DENSE),
     "kliep": _weights_job("kliep", "skada KLIEP"),
     "prm": _weights_job("prm", "skada KLIEP"),
+    "auto": _weights_job("auto", "skada KLIEP"),
     "ulsif": _weights_job("ulsif", "densratio", DENSE),
     "classifier": _weights_job("classifier", "skada discriminator"),
     "gaussian": _weights_job("gaussian", "skada Gaussian"),
-    "auto": _weights_job("auto", "skada KLIEP"),
     **{name: _learner_job(name) for name in ("ridge", "logistic", "svm", "mlp")},
     "kernel_ridge": _learner_job("kernel_ridge", 100_000),
     "gaussian_process": _learner_job("gaussian_process", DENSE),
     "tree": _learner_job("tree", max_depth=8),
-    "importance_weighted": Job(
-        lambda x, y, t, w: risk.importance_weighted(y, w), "NumPy", lambda x, y, t, w: _mean_and_error(w * y)
+    "importance_weighted": _vector_job(
+        lambda x, y, t, w: risk.importance_weighted(y, w), lambda x, y, t, w: _mean_and_error(w * y)
     ),
-    "self_normalized": Job(
+    "self_normalized": _vector_job(
         lambda x, y, t, w: risk.self_normalized(y, w),
-        "NumPy",
         lambda x, y, t, w: _mean_and_error(w / w.mean() * (y - np.average(y, weights=w))),
     ),
-    "control_variate": Job(
-        lambda x, y, t, w: risk.control_variate(y, w), "NumPy", lambda x, y, t, w: _controlled(y, w)
-    ),
-    "augmented": Job(
+    "control_variate": _vector_job(lambda x, y, t, w: risk.control_variate(y, w), lambda x, y, t, w: _controlled(y, w)),
+    "augmented": _vector_job(
         lambda x, y, t, w: risk.augmented(y, w, x[:, 0], t[:, 0]),
-        "NumPy",
         lambda x, y, t, w: (_mean_and_error(w / w.mean() * (y - x[:, 0])), _mean_and_error(t[:, 0])),
     ),
-    "conformal": Job(
-        lambda x, y, t, w: drjax.conformal.quantile(y, w, w), "NumPy", lambda x, y, t, w: _conformal(y, w)
-    ),
+    "conformal": _vector_job(lambda x, y, t, w: drjax.conformal.quantile(y, w, w), lambda x, y, t, w: _conformal(y, w)),
     "shift_test": Job(
         lambda x, y, t, w: diagnostics.shift_test(x, t), "NumPy", lambda x, y, t, w: _shift_test(x, t), DENSE
     ),

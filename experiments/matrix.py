@@ -1,57 +1,84 @@
 """Every feature through every interface at every size: cold and warm time and peak memory, beside a peer.
 
-Each cell runs in a new process and is saved when it ends, so a run can be narrowed, interrupted and resumed.
+Each measurement has a new process and is saved when it ends, so a run can be narrowed, interrupted and resumed.
 """
 
 import argparse
 import itertools
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from experiments import store, timing
+from experiments import peers, store, timing
 from experiments.jobs import JOBS
 
 INTERFACES = ("eager", "jit", "vmap", "scikit-learn")
 SIZES = [f"{rows}x{columns}" for rows in (300, 3000, 100_000, 1_000_000) for columns in (2, 20, 200)]
-BATCH = 4
+Measurement = dict[str, float] | None
 
 
-def _measure(name: str, interface: str, size: str) -> dict[str, float]:
-    rows, columns = map(int, size.split("x"))
-    job, data = JOBS[name], timing.problem(rows, columns)
+def _prepare(name: str, interface: str, data: list[np.ndarray]) -> tuple[Callable[[], Any], int]:
+    """The call to time, and how many problems it solves."""
+    job = JOBS[name]
     if interface == "vmap":
-        batch = [timing.problem(rows, columns, seed) for seed in range(BATCH)]
-        run = partial(
-            jax.jit(jax.vmap(job.ours)), *jax.device_put([np.stack(part) for part in zip(*batch, strict=True)])
-        )
-    elif interface == "jit":
-        run = partial(jax.jit(job.ours), *jax.device_put(data))
-    else:
-        run = partial(job.estimator if interface == "scikit-learn" and job.estimator else job.ours, *data)
-    found = {"cold": timing.seconds(run), "warm": timing.warm_seconds(run, 0.3) / (BATCH if interface == "vmap" else 1)}
-    found["peak"] = timing.peak_megabytes()
-    if job.peer is not None and rows <= job.peer_rows:
-        first = timing.seconds(partial(job.peer, *data))
-        found["peer"] = first if first > 5 else timing.warm_seconds(partial(job.peer, *data), 0.3)
+        batch = 4 if len(data[0]) < 100_000 else 2
+        stacks = (np.stack([np.roll(part.astype(np.float32), turn, 0) for turn in range(batch)]) for part in data)
+        return partial(jax.jit(jax.vmap(job.ours)), *jax.block_until_ready(list(map(jax.device_put, stacks)))), batch
+    if interface == "jit":
+        return partial(jax.jit(job.ours), *jax.block_until_ready(jax.device_put(data))), 1
+    call: Any = {"eager": job.ours, "scikit-learn": job.estimator, "peer": job.peer}[interface]
+    return partial(call, *data), 1
+
+
+def _measure(name: str, interface: str, problem: Path) -> Measurement:
+    run, problems = _prepare(name, interface, [np.load(path) for path in sorted(problem.iterdir())])
+    before = timing.reset_peak()
+    cold = timing.seconds(run)
+    # A peer compiles nothing, so a long call needn't be repeated.
+    warm = cold if interface == "peer" and cold > 5 else timing.warm_seconds(run, 0.3)
+    return {"cold": cold, "warm": warm / problems, "memory": timing.peak_megabytes() - before}
+
+
+def _applies(size: str, name: str, interface: str) -> bool:
+    job, (rows, columns) = JOBS[name], map(int, size.split("x"))
+    if interface == "peer" and (job.peer is None or rows > job.peer_rows):
+        return False
+    return (job.reads_columns or columns == 2) and (interface != "scikit-learn" or job.estimator is not None)
+
+
+def _measure_size(size: str, arguments: argparse.Namespace) -> dict[tuple[str, str], Measurement]:
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        rows, columns = map(int, size.split("x"))
+
+        def run(name: str, interface: str, _: int) -> Measurement:
+            if not any(Path(folder).iterdir()):
+                for index, part in enumerate(timing.problem(rows, columns, arguments.seed)):
+                    np.save(Path(folder, str(index)), part)
+            return timing.in_new_process(
+                _measure, name, interface, Path(folder), timeout=arguments.timeout, preload="experiments.jobs"
+            )
+
+        cells = itertools.product(arguments.jobs, ["peer", *arguments.interfaces])
+        for name, interface in tqdm([cell for cell in cells if _applies(size, *cell)], desc=size):
+            shared = interface == "peer" and JOBS[name].peer_name in peers.PEERS
+            path = f"matrix-{arguments.seed}/{size}-{JOBS[name].peer_name if shared else name}-{interface}"
+            (found[name, interface],) = store.resume(path, 1, partial(run, name, interface))
     return found
 
 
-def _cell(name: str, interface: str, size: str, timeout: float) -> str:
-    if interface == "scikit-learn" and JOBS[name].estimator is None:
-        return ""
-    (found,) = store.resume(
-        f"matrix/{name}-{interface}-{size}",
-        1,
-        lambda _: timing.in_new_process(_measure, name, interface, size, timeout=timeout),
-    )
-    if found is None:
+def _describe(own: Measurement, peer: Measurement) -> str:
+    if own is None:
         return "timed out"
-    ratio = f" **{found['peer'] / found['warm']:.2f}x**" if "peer" in found else ""
-    return f"{timing.readable(found['warm'])}{ratio}<br>{found['cold']:.1f} s, {found['peak']:.0f} MB"
+    speed_up = peer["warm"] / own["warm"] if peer else None
+    ratio = "" if speed_up is None else f" **{speed_up:.{0 if speed_up >= 10 else 2}f}x**"
+    return f"{timing.readable(own['warm'])}{ratio}<br>{own['cold']:.2f} s, {own['memory']:.0f} MB"
 
 
 def main() -> None:
@@ -59,16 +86,20 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument("--sizes", nargs="+", default=SIZES, help="rows x columns, such as 3000x20")
-    parser.add_argument("--timeout", type=float, default=600, help="seconds for one cell, its peer included")
+    parser.add_argument("--timeout", type=float, default=90, help="seconds for all the calls of one measurement")
+    parser.add_argument("--seed", type=int, default=101)
     arguments = parser.parse_args()
-    columns = list(itertools.product(arguments.interfaces, arguments.sizes))
-    rows: list[list[Any]] = [
-        [name, JOBS[name].peer_name, *(_cell(name, *column, arguments.timeout) for column in columns)]
-        for name in tqdm(arguments.jobs)
-    ]
-    store.report(
-        f"matrix-{'-'.join(arguments.interfaces)}", ["job", "peer", *(" ".join(column) for column in columns)], rows
-    )
+    for size in arguments.sizes:
+        found, rows = _measure_size(size, arguments), []
+        for name in dict.fromkeys(name for name, _ in found):
+            cells = [
+                _describe(found[name, side], None if side == "peer" else found.get((name, "peer")))
+                if (name, side) in found
+                else ""
+                for side in ["peer", *arguments.interfaces]
+            ]
+            rows.append([name, *cells])
+        store.report(f"matrix-{size}", ["job", "peer", *arguments.interfaces], rows)
 
 
 if __name__ == "__main__":

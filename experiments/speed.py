@@ -116,10 +116,8 @@ def paths() -> Iterator[Row]:
         yield race(f"{learner.__name__} path", peer, partial(ours, learner), partial(theirs, estimator), 1000)
 
 
-def _sweep_rate(all_cores: bool) -> tuple[float, np.ndarray]:
-    if all_cores:
-        store.use_all_cores()
-    run = partial(drjax.simulate.synthetic_sweep, jax.random.key(5), [0.0, 1.0, 2.0], 320, progress=False)
+def _sweep_rate(threads: dict[str, Any]) -> tuple[float, np.ndarray]:
+    run = partial(drjax.simulate.synthetic_sweep, jax.random.key(5), [0.0, 1.0, 2.0], 320, progress=False, **threads)
     errors = np.asarray(run().doubly_robust)
     return timing.warm_seconds(run, 4) / errors.size, errors
 
@@ -128,8 +126,8 @@ def sweeps() -> Iterator[Row]:
     from experiments import loops
 
     own = {
-        "sweep trial": timing.in_new_process(_sweep_rate, False),
-        "sweep trial, a device per core": timing.in_new_process(_sweep_rate, True),
+        "sweep trial": _sweep_rate({}),
+        "sweep trial, threads=1": _sweep_rate({"threads": 1}),
     }
     for peer, parts, trials in (
         ("skada and scikit-learn", (peers.skada_kliep, loops.scikit_learn_path), 20),

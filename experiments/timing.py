@@ -29,9 +29,21 @@ def peak_megabytes() -> float:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def in_new_process(function: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
-    """So that nothing is compiled yet and the peak memory is the function's own. None if it runs out of time."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+def reset_peak() -> float:
+    """Lower the peak to the memory now in use, and give that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_megabytes()
+
+
+def in_new_process(
+    function: Callable[..., Any], *args: Any, timeout: float | None = None, preload: str | None = None
+) -> Any:
+    """So that nothing is compiled yet and the peak memory is the function's own. None if it runs out of time.
+
+    `preload` names a module to import once for all such processes.
+    """
+    multiprocessing.set_forkserver_preload([preload] if preload else [])
+    with multiprocessing.get_context("forkserver" if preload else "spawn").Pool(1) as pool:
         try:
             return pool.apply_async(function, args).get(timeout)
         except multiprocessing.TimeoutError:

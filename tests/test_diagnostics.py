@@ -71,3 +71,13 @@ def test_the_summary_speaks_in_column_names_and_states_the_assumption():
         assert phrase in str(found)
     traced = jax.jit(diagnostics.diagnose)(SOURCE, TARGET, RATIO)
     assert traced.tail_index == pytest.approx(float(found.tail_index), abs=1e-3)
+
+
+def test_balance_ignores_units_and_measures_a_column_that_is_constant_in_each_sample():
+    source, target, weights = shifted()
+    plain = diagnostics.balance(source, target, weights)
+    moved = diagnostics.balance(1e-6 * source + 1e3, 1e-6 * target + 1e3, weights)
+    huge = jax.jit(diagnostics.balance)(1e25 * source, 1e25 * target, weights)
+    for found in (moved, huge):
+        assert_allclose([found.before, found.after], [plain.before, plain.after], atol=1e-4)
+    assert diagnostics.balance([[0, 7], [0, 7]], [[5, 7], [5, 7]]).before.tolist() == [2, 0]

@@ -35,6 +35,10 @@ def batched_map(function: Callable[[Any], Any], inputs: Any, batch_size: int) ->
     batches = -(-total // batch_size)
     if batches == 1:
         return jax.vmap(function)(inputs)
-    index = jnp.minimum(jnp.arange(batches * -(-total // batches)), total - 1).reshape(batches, -1)
-    outputs = jax.lax.map(jax.vmap(function), take(inputs, index))
+    size = -(-total // batches)
+    if batches * size > total:
+        inputs = take(inputs, jnp.minimum(jnp.arange(batches * size), total - 1))
+    outputs = jax.lax.map(
+        jax.vmap(function), jax.tree.map(lambda leaf: leaf.reshape(batches, size, *leaf.shape[1:]), inputs)
+    )
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], outputs)

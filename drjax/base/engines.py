@@ -49,7 +49,7 @@ def _refresh(stale: jax.Array, compute: Callable[[], Any], old: Any) -> Any:
 
 def _entries(tree: Any) -> Iterator[Any]:
     leaves, structure = jax.tree.flatten(tree)
-    return map(structure.unflatten, zip(*leaves, strict=True))
+    return map(functools.partial(jax.tree.unflatten, structure), zip(*leaves, strict=True))
 
 
 def stack_trees(trees: list[Any]) -> Any:

@@ -41,8 +41,8 @@ class LinearModel(Model):
 
     def _with_prior(self, name: str, own: Array) -> jax.Array:
         prior = self.prior
-        structure = jax.tree.structure(self.inputs.features)
-        if isinstance(prior, LinearModel) and jax.tree.structure(prior.inputs.features) == structure:
+        structure: Any = jax.tree.structure(self.inputs.features)
+        if isinstance(prior, LinearModel) and structure == jax.tree.structure(prior.inputs.features):
             own = own + as_array(name, getattr(prior, name)).reshape(own.shape)
         return to_device(own)
 

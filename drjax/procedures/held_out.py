@@ -71,8 +71,8 @@ def held_out(
             return ops.moveaxis(coef @ x.T + intercept, -1, 1)
 
         scores = predict(x)
-        as_rows = (ops.tile(values.T, len(scores)).T for values in (held, y))
-        kept, per_row = score(*as_rows, scores.reshape(-1, *y.shape[1:]), loss or models.loss)
+        every_held, every_y = (ops.tile(values.T, len(scores)).T for values in (held, y))
+        kept, per_row = score(every_held, every_y, scores.reshape(-1, *y.shape[1:]), loss or models.loss)
         return HeldOut(
             kept.reshape(scores.shape),
             per_row.reshape(len(scores), -1),

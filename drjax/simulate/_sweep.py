@@ -1,7 +1,9 @@
 """Many independent trials of many settings: vmapped in chunks, and sharded over devices."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +19,7 @@ from drjax.base.pytrees import Bound, bind, pytree, take
 from drjax.base.sampling import seed_of
 
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
-_CPU_MEMORY = 1 << 25
+_CPU_MEMORY = 1 << 24
 _ACCELERATOR_MEMORY = 1 << 31
 
 
@@ -37,7 +39,7 @@ class _Study:
 _trial = program(_Study.trial)
 
 
-@functools.partial(jax.jit, static_argnames=("chunk", "mesh"))
+@partial(jax.jit, static_argnames=("chunk", "mesh"))
 def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: int, mesh: Mesh | None) -> Any:
     """`chunk` trials on each device. Those past the end repeat the last."""
 
@@ -58,22 +60,41 @@ def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: 
     return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, whole))
 
 
-def _run_chunks(study: _Study, total: int, trials: int, chunk: int, devices: Sequence[Any], progress: bool) -> Any:
+def _in_order(launch: Callable[[int], Any], starts: range, threads: int) -> Iterator[Any]:
+    """Each chunk's results, with the next ones already running while it is copied out."""
+    x64 = jax.enable_x64.value
+
+    def finish(start: int) -> Any:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(launch(start))
+
+    pending = deque[Callable[[], Any]]([partial(jax.block_until_ready, launch(starts[0]))])
+    with ThreadPoolExecutor(threads) as pool:
+        for start in starts[1:]:
+            # JAX runs one thread's calls one after the other.
+            pending.append(
+                pool.submit(finish, start).result if threads > 1 else partial(jax.block_until_ready, launch(start))
+            )
+            if len(pending) > 2 * threads - 1:
+                yield pending.popleft()()
+        yield from (wait() for wait in pending)
+
+
+def _run_chunks(
+    study: _Study, total: int, trials: int, chunk: int, devices: Sequence[Any], threads: int, progress: bool
+) -> Any:
     from tqdm.auto import tqdm  # slow to import
 
     mesh = Mesh(np.array(devices), ("trials",)) if len(devices) > 1 else None
     placed = jax.tree.map(np.asarray, study) if mesh else jax.device_put(study, devices[0])
-    stride, outputs = chunk * len(devices), None
+    starts, outputs = range(0, total, chunk * len(devices)), None
 
     def launch(start: int) -> Any:
         return _run_chunk(placed, np.int32(start), np.int32(trials), np.int32(total), chunk, mesh)
 
-    pending = launch(0)
     with tqdm(total=total, unit="trial", delay=3, disable=not progress or jax.process_index() > 0) as bar:
-        for start in range(0, total, stride):
-            results, size = pending, min(stride, total - start)
-            # The next chunk runs while this one is copied out.
-            pending = launch(start + stride) if start + stride < total else None
+        for start, results in zip(starts, _in_order(launch, starts, threads), strict=True):
+            size = min(starts.step, total - start)
             if outputs is None:
                 outputs = jax.tree.map(lambda leaf: np.empty((total, *leaf.shape[1:]), leaf.dtype), results)
             for output, result in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
@@ -104,6 +125,7 @@ def sweep(
     *,
     chunk_size: int | None = None,
     devices: Sequence[Any] | None = None,
+    threads: int = 1,
     progress: bool = True,
 ) -> Any:
     """Run `estimate(generate(key, setting))` for `trials` independent keys at each setting.
@@ -114,9 +136,11 @@ def sweep(
     Args:
         generate, estimate: Pure functions for one trial. Pass the same objects again to reuse their compilation.
         settings: An array with one entry per setting, or a pytree of such arrays.
-        chunk_size: How many trials one device vmaps at once. The default keeps a chunk to about 32 MB on a CPU and 2 GB
+        chunk_size: How many trials one device vmaps at once. The default keeps a chunk to about 16 MB on a CPU and 2 GB
             on an accelerator, so memory grows only with the output.
         devices: Those to shard the trials over. The default is all of them, in all processes.
+        threads: How many chunks a single CPU device runs at once. One per core is fastest, but jaxlib can hang if they
+            hold large vmapped `jnp.linalg` calls of your own. Of JAX's `with` settings they inherit only `enable_x64`.
         progress: Show a progress bar once a run has taken three seconds.
 
     Returns:
@@ -135,6 +159,7 @@ def sweep(
     if total >= 2**30:
         raise ValueError(f"A sweep takes fewer than 2³⁰ trials in all, not {total:,}. Split it, with different keys.")
     devices = list(devices or jax.devices())
+    threads = min(count("threads", threads), total if len(devices) == 1 and devices[0].platform == "cpu" else 1)
     study = _Study(bind(generate), bind(estimate), key, settings)
     if chunk_size is None:
         memory = _CPU_MEMORY if devices[0].platform == "cpu" else _ACCELERATOR_MEMORY
@@ -144,7 +169,7 @@ def sweep(
     chunk = min(count("chunk_size", chunk_size), 2 * total)
 
     if is_traced(study, jnp.zeros(())):
-        outputs = batched_map(functools.partial(_trial, study), jnp.divmod(jnp.arange(total), trials), chunk)
+        outputs = batched_map(partial(_trial, study), jnp.divmod(jnp.arange(total), trials), chunk)
     else:
-        outputs = _run_chunks(study, total, trials, chunk, devices, progress)
+        outputs = _run_chunks(study, total, trials, chunk, devices, threads, progress)
     return jax.tree.map(lambda leaf: to_device(leaf.reshape(length, trials, *leaf.shape[1:])), outputs)

@@ -1,5 +1,6 @@
 """The paper's synthetic experiment, y = −x + x³ + noise (Equation 16), under each reading of its text."""
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from drjax.base.arrays import Array, float_type, namespace
 from drjax.base.checks import Checks, as_array, choice, count
 from drjax.base.pytrees import bind, pytree, static, take
 from drjax.base.results import effective_rows
-from drjax.learners import ridge
+from drjax.learners import ridge, ridge_path
 from drjax.procedures.folds import deal_folds
 from drjax.procedures.tuning import Data, Recipe, correct, refit_baselines, tune
 from drjax.simulate._sweep import sweep
@@ -71,7 +72,7 @@ def _compare(trial: tuple[Array, ...], degree: int) -> tuple[Array, ...]:
         jnp.stack([rows**power for power in range(1, degree + 1)], axis=1) for rows in (x, x_target)
     )
     grid = {"penalty": jnp.asarray(PENALTIES, x.dtype)}
-    recipe = Recipe(bind(ridge), bind(ridge), grid, grid, "squared")
+    recipe = Recipe(bind(ridge), bind(ridge), grid, grid, "squared", path=bind(ridge_path))
     data = Data(features, y, jnp.ones_like(y), weights + 1e-6, jnp.ones(len(y), bool))
     paths = tune(recipe, data, deal_folds(data.mask, FOLDS, np.uint32(0)))
     unweighted, weighted = refit_baselines(recipe, data, paths)
@@ -101,7 +102,7 @@ def synthetic_sweep(
         reading: A name in `READINGS`, or your own `Reading`. "matching" (narrow target, cubic features) has the paper's
             shape; "literal" (narrow source, a straight line) follows its words.
         widths: The narrow sample's standard deviation, one for each shift, in place of the reading's.
-        options: Those of `sweep`.
+        options: Those of `sweep`, but `threads` is one per core by default.
     """
     checks = Checks()
     reading = reading if isinstance(reading, Reading) else choice("reading", reading, READINGS)
@@ -114,7 +115,13 @@ def synthetic_sweep(
     checks.require(widths > 0, "widths has values that aren't positive. Pass standard deviations.")
     generate = bind(_generate, noise=reading.noise, narrow=reading.narrow, rows=count("rows", rows, FOLDS))
     compare = bind(_compare, degree=count("degree", reading.degree))
+    options.setdefault("threads", min(os.cpu_count() or 1, 16))
     size, unweighted, weighted, corrected = sweep(
-        key, generate, compare, (shifts, widths.astype(shifts.dtype)), trials, **options
+        key,
+        generate,
+        compare,
+        (shifts, widths.astype(shifts.dtype)),
+        trials,
+        **{"threads": min(os.cpu_count() or 1, 16)} | options,
     )
     return SyntheticSweep(size, unweighted, weighted, corrected, rows)

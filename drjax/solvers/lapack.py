@@ -23,7 +23,7 @@ from drjax.base.engines import running_on_numpy
 _OPERATIONS = 100_000
 
 
-def _in_small_batches(function: Callable[..., Any], cost: int) -> Callable[..., Any]:
+def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[..., Any]:
     """`function` of an n × n matrix and perhaps an n × k one, at about cost · n² · max(n, k) operations."""
 
     @custom_vmap
@@ -68,10 +68,6 @@ def _numpy_cholesky(matrix: np.ndarray) -> np.ndarray:
     return _or_nan(*_routine("potrf", matrix)(matrix, lower=True))
 
 
-def _numpy_solve_lower(factor: np.ndarray, rhs: np.ndarray, transpose: bool = False) -> np.ndarray:
-    return _or_nan(*_routine("trtrs", factor)(factor, rhs, lower=True, trans=transpose))
-
-
 def _numpy_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values, vectors, status = _routine("syevd", matrix)(matrix, lower=True)
     return _or_nan(values, status), _or_nan(vectors, status)
@@ -91,9 +87,12 @@ _solve_lower = functools.partial(lax.linalg.triangular_solve, left_side=True, lo
 
 # None of these has a reverse derivative. `drjax.solvers.linalg` supplies them.
 cholesky = _either(functools.partial(lax.linalg.cholesky, symmetrize_input=False), _numpy_cholesky)
-solve_lower = _either(_solve_lower, _numpy_solve_lower)
-solve_lower_transposed = _either(
-    functools.partial(_solve_lower, transpose_a=True), functools.partial(_numpy_solve_lower, transpose=True)
+solve_cholesky = _either(
+    lambda factor, rhs: _solve_lower(factor, _solve_lower(factor, rhs), transpose_a=True),
+    lambda factor, rhs: _or_nan(*_routine("potrs", factor)(factor, rhs, lower=True)),
 )
-solve = _either(jnp.linalg.solve, lambda matrix, rhs: _or_nan(*_routine("gesv", matrix)(matrix, rhs)[2:]))
 eigh = _either(lambda matrix: tuple(jnp.linalg.eigh(matrix)), _numpy_eigh, cost=20)
+# Portable code needs none of these.
+solve_lower = _in_small_batches(_solve_lower)
+solve_lower_transposed = _in_small_batches(functools.partial(_solve_lower, transpose_a=True))
+solve = _in_small_batches(jnp.linalg.solve)

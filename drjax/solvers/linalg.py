@@ -11,6 +11,8 @@ from drjax.base.arrays import Array, safe_divide
 from drjax.base.engines import ops, running_on_numpy
 from drjax.solvers import lapack
 
+LinearMap = Callable[[Array], Array]
+
 
 class _CustomJvp(jax.custom_jvp):
     def __call__(self, matrix: Array) -> Array:
@@ -62,21 +64,20 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return factor, factor @ (jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2)
 
 
-def _solve(matrix: Array, rhs: Array, forward: Callable[[Array], Array], backward: Callable[[Array], Array]) -> Array:
+def _solve(product: LinearMap, rhs: Array, forward: LinearMap, backward: LinearMap) -> Array:
     columns = rhs.reshape(len(rhs), -1)
-    solved = ops.custom_linear_solve(lambda x: matrix @ x, columns, lambda _, b: forward(b), lambda _, b: backward(b))
+    solved = ops.custom_linear_solve(product, columns, lambda _, b: forward(b), lambda _, b: backward(b))
     return solved.reshape(rhs.shape)
 
 
 def solve(matrix: Array, rhs: Array) -> Array:
     """matrix⁻¹ rhs, for any invertible matrix, and a vector or a matrix on the right."""
-    return _solve(matrix, rhs, lambda b: lapack.solve(matrix, b), lambda b: lapack.solve(matrix.T, b))
+    return _solve(lambda x: matrix @ x, rhs, partial(lapack.solve, matrix), partial(lapack.solve, matrix.T))
 
 
-def solve_lower(factor: Array, rhs: Array, transpose: bool = False) -> Array:
-    """L⁻¹ rhs, or L⁻ᵀ rhs."""
-    plain, transposed = (partial(solver, factor) for solver in (lapack.solve_lower, lapack.solve_lower_transposed))
-    return _solve(factor.T, rhs, transposed, plain) if transpose else _solve(factor, rhs, plain, transposed)
+def solve_lower(factor: Array, rhs: Array) -> Array:
+    solvers = (partial(solver, factor) for solver in (lapack.solve_lower, lapack.solve_lower_transposed))
+    return _solve(lambda x: factor @ x, rhs, *solvers)
 
 
 @_CustomJvp
@@ -93,7 +94,8 @@ def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Arra
 
 
 def solve_cholesky(factor: Array, rhs: Array) -> Array:
-    return solve_lower(factor, solve_lower(factor, rhs), transpose=True)
+    solver = partial(lapack.solve_cholesky, factor)
+    return _solve(lambda x: factor @ (factor.T @ x), rhs, solver, solver)
 
 
 def solve_positive(matrix: Array, rhs: Array) -> Array:
@@ -104,4 +106,4 @@ def whitener(matrix: Array) -> Array:
     """W with W Wᵀ = matrix⁻¹, so that Wᵀ matrix W is the identity."""
     if running_on_numpy():
         return lapack.invert_lower(cholesky(matrix)).T
-    return solve_lower(cholesky(matrix), ops.eye(len(matrix), dtype=matrix.dtype), transpose=True)
+    return solve_lower(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)).T

@@ -9,14 +9,17 @@ from jax import lax
 
 from drjax.base.arrays import Array, float_type, safe_divide
 from drjax.base.checks import Checks, count
+from drjax.base.engines import ops
 from drjax.base.programs import call
 from drjax.base.pytrees import bind
 from drjax.base.results import Info, void_unless, warn_unless_converged
 from drjax.solvers.implicit import default_tolerance, implicit_solution
 from drjax.solvers.projections import Box, check_box, find_shift, onto_face
 
+Matvec = Callable[[Array], Array]
 _STEPS_PER_CHECK = 8
 _SETTLING_STEPS = 32  # before which the distance travelled says nothing about the distance left
+_TOLERATED_ERROR = 0.05  # of a rough product, as a share of the curvature; with much more, momentum diverges
 
 
 class _Iterate(NamedTuple):
@@ -31,7 +34,7 @@ class _Iterate(NamedTuple):
     multiplier: Array
 
 
-def _step(matvec: Callable[[Array], Array], linear: Array, box: Box, now: _Iterate) -> _Iterate:
+def _step(matvec: Matvec, linear: Array, box: Box, now: _Iterate) -> _Iterate:
     momentum = now.momentum_age / (now.momentum_age + 1.5)
     ahead = now.point + momentum * (now.point - now.previous_point)
     ahead_product = now.product + momentum * (now.product - now.previous_product)
@@ -50,6 +53,36 @@ def _step(matvec: Callable[[Array], Array], linear: Array, box: Box, now: _Itera
     stayed = now._replace(curvature=jnp.maximum(1.5 * now.curvature, met))
     chosen = _Iterate(*(jnp.where(accept, *pair) for pair in zip(moved, stayed, strict=True)))
     return chosen._replace(multiplier=now.multiplier + shift * now.curvature)
+
+
+class _Shortcut(NamedTuple):
+    """What a rough product leaves out: `remainder` at the last check, and slope slopeᵀ times the move since then."""
+
+    remainder: Array
+    slope: Array
+    trusted: Array
+
+
+def _rough_steps(
+    steps: Callable[[Matvec, _Iterate], _Iterate], matvec: Matvec, rough: Matvec, now: _Iterate, shortcut: _Shortcut
+) -> tuple[_Iterate, _Shortcut]:
+    """Take `steps` on rough products while they can be trusted, and end with an exact one."""
+    remainder, slope, trusted = shortcut
+
+    def product(point: Array) -> Array:
+        estimate = ops.refresh(trusted, lambda: rough(point) + remainder + slope * (slope @ (point - now.point)), point)
+        return ops.refresh(~trusted, lambda: matvec(point), estimate)
+
+    moved = steps(product, now)
+    error = ops.refresh(trusted, lambda: matvec(moved.point), moved.product) - moved.product
+    exact = moved._replace(product=moved.product + error, previous_product=moved.previous_product + error)
+
+    move = moved.point - now.point
+    change, distance = error + slope * (slope @ move), jnp.linalg.norm(move)
+    # The symmetric rank-one secant, with the usual guard on its denominator.
+    slope = safe_divide(change, jnp.sqrt(jnp.maximum(change @ move, 0.03 * jnp.linalg.norm(change) * distance)))
+    trusted &= jnp.linalg.norm(error) <= _TOLERATED_ERROR * moved.curvature * distance
+    return exact, _Shortcut(remainder + change, slope, trusted)
 
 
 def _remaining_decrease(now: _Iterate, linear: Array, box: Box, travelled: Array, convexity: Array) -> Array:
@@ -73,7 +106,7 @@ def _remaining_decrease(now: _Iterate, linear: Array, box: Box, travelled: Array
 
 
 def minimize_quadratic(
-    matvec: Callable[[Array], Array],
+    matvec: Matvec,
     linear: Array,
     box: Box,
     start: Array,
@@ -82,10 +115,12 @@ def minimize_quadratic(
     max_steps: int,
     convexity: Array = 0.0,
     headroom: Array | None = None,
+    rough: Matvec | None = None,
 ) -> tuple[Array, Info]:
     """`projected_gradient` for checked arguments, inside a trace.
 
     `headroom` is how far the value can possibly fall from `start`. If it is known, `tol` is a share of that.
+    `rough` is a cheaper approximation of `matvec`, for the steps between checks. It is dropped if it proves too rough.
     """
     lower, upper, total = box
 
@@ -100,21 +135,31 @@ def minimize_quadratic(
         curvature = safe_divide(descent @ matvec(descent), descent @ descent)
         least_curvature = 1e-6 * abs(descent).max() / (1 + abs(start).max()) + tiny**0.5
 
-        def advance(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
-            now, steps, _ = state
+        def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            now, steps, _, shortcut = state
             burst = jnp.minimum(_STEPS_PER_CHECK, max_steps - steps)
             now = now._replace(curvature=jnp.maximum(now.curvature, least_curvature))
-            now = lax.fori_loop(0, burst, lambda _, now: _step(matvec, linear, box, now), now)
+
+            def run(matvec: Matvec, now: _Iterate) -> _Iterate:
+                return lax.fori_loop(0, burst, lambda _, now: _step(matvec, linear, box, now), now)
+
+            if rough is None:
+                now = run(matvec, now)
+            else:
+                now, shortcut = _rough_steps(run, matvec, rough, now, shortcut)
             decrease = (start - now.point) @ ((now.product + linear + start_gradient) / 2 + multiplier)
             travelled = jnp.where(steps + burst >= _SETTLING_STEPS, jnp.linalg.norm(now.point - start), jnp.inf)
             remaining = _remaining_decrease(now, linear, box, travelled, convexity)
             if headroom is not None:
                 remaining, decrease = jnp.clip(headroom - decrease, 0, remaining), headroom
-            return now, steps + burst, remaining / jnp.maximum(decrease, tiny)
+            return now, steps + burst, remaining / jnp.maximum(decrease, tiny), shortcut
 
         first = _Iterate(start, start_product, start, start_product, zero, curvature, multiplier)
-        state = (first, jnp.zeros((), jnp.int32), zero + jnp.inf)
-        last, steps, residual = lax.while_loop(lambda state: (state[2] > tol) & (state[1] < max_steps), advance, state)
+        shortcut = None if rough is None else _Shortcut(start_product - rough(start), 0 * start, jnp.asarray(True))
+        state = (first, jnp.zeros((), jnp.int32), zero + jnp.inf, shortcut)
+        last, steps, residual, _ = lax.while_loop(
+            lambda state: (state[2] > tol) & (state[1] < max_steps), advance, state
+        )
         return last.point, Info(residual <= tol, steps, residual)
 
     def optimality(point: Array) -> Array:
@@ -138,7 +183,7 @@ def _minimize_if(valid: Array, *problem: Any, **settings: Any) -> tuple[Array, I
 
 
 def projected_gradient(
-    matvec: Callable[[Array], Array],
+    matvec: Matvec,
     linear: Any,
     lower: Any,
     upper: Any,

@@ -36,7 +36,7 @@ class _LogMixture:
     log_coef: Array
 
     def terms(self, x: Array) -> Array:
-        return self.log_coef - squared_distances(x, self.centres) / (2 * self.bandwidth**2)
+        return self.log_coef - squared_distances(x, self.centres) * (0.5 / self.bandwidth**2)
 
     def __call__(self, x: Array) -> Array:
         return jax.nn.logsumexp(self.terms(x), axis=1)
@@ -78,19 +78,21 @@ def _choose_bandwidth(
     )
     centre_held = (held_target & target.mask).astype(centres.x.dtype) @ (target.index[:, None] == centres.index) > 0
     allowed = centres.mask & (~centre_held | (centres.count == 1))
-    distances = jnp.where(source.mask[:, None], squared_distances(source.x, centres.x), jnp.inf)
-    nearest = distances.min(axis=0)
+    # Source rows are on the last axis, so that summing over them under `vmap` needs no transposed copy.
+    distances = jnp.where(source.mask, squared_distances(centres.x, source.x), jnp.inf)
+    nearest = distances.min(axis=1)
+    every_share = jnp.vstack([source.shares, source_shares])
 
     def held_out(bandwidth: Array) -> tuple[Array, Array]:
-        on_source = jnp.exp((nearest - distances) / (2 * bandwidth**2))
-        means = source.shares @ on_source
-        log_means = jnp.log(means) - nearest / (2 * bandwidth**2)
+        on_source = jnp.exp((nearest[:, None] - distances) * (0.5 / bandwidth**2))
+        means = (on_source @ every_share.T).T
+        log_means = jnp.log(means[0]) - nearest / (2 * bandwidth**2)
         basis, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
-        on_source *= costs / means
+        scale = costs / means[0]
         on_target, peaks = _relative(basis.terms(target.x))
-        fold_costs = source_shares @ on_source + 1e-12
+        fold_costs = scale * means[1:] + 1e-12
         mixtures = approximate_mixtures(on_target, target_shares, fold_costs, quadratic, allowed, _SEARCH_STEPS)
-        source_ratio = (held_source * (mixtures @ on_source.T)).sum(axis=0)
+        source_ratio = (held_source * (mixtures * scale @ on_source)).sum(axis=0)
         target_ratio = (held_target * (mixtures @ on_target.T)).sum(axis=0)
         mean = source.shares @ source_ratio + 1e-30
         return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)

@@ -1,5 +1,6 @@
 """Kernel mean matching (Gretton et al. 2008): weights that bring the source's kernel mean to the target's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from drjax.weights._pipeline import Estimate, Request, Samples
 MAX_DENSE_ROWS = 20_000
 _DENSE_BY_DEFAULT = 512
 _DEFAULT_UPPER = 1000.0
+_CACHED_ROWS = 512  # past which a product with the Gram matrix waits on memory
 
 
 @pytree
@@ -101,19 +103,26 @@ def _by_newton(
 
 
 def _by_projected_gradient(
-    samples: Samples, kernel: Kernel, features: Nystrom | None, penalty: Array, upper: Array, tol: Array, max_steps: int
+    samples: Samples, features: Nystrom, dense: bool, penalty: Array, upper: Array, tol: Array, max_steps: int
 ) -> Estimate:
     """The problem itself, in the variable w − 1 and scaled by m/2, which keeps float32's digits."""
-    x, mask, shares = samples.source, samples.source_mask, samples.source_shares
-    if features is None:
+    x, mask, shares, kernel = samples.source, samples.source_mask, samples.source_shares, features.kernel
+    rows = map_blocks(features, x)
+
+    def embed_low_rank(masses: Array) -> Array:
+        return rows @ (masses @ rows)
+
+    def hessian(embed: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda change: embed(shares * change) + penalty * change
+
+    if dense:
         gram = kernel(x, x)
         embed, scale = gram.__matmul__, abs(jnp.diagonal(gram)).max()
         target_mean = blocked_product(kernel, x, samples.target, samples.target_shares)
         on_target = blocked_product(kernel, samples.target, samples.target, samples.target_shares)
         target_norm = samples.target_shares @ on_target
     else:
-        rows = map_blocks(features, x)
-        embed, scale = (lambda masses: rows @ (masses @ rows)), (rows**2).sum(axis=1).max()
+        embed, scale = embed_low_rank, (rows**2).sum(axis=1).max()
         goal = _mean_features(features, samples.target, samples.target_shares)
         target_mean, target_norm = rows @ goal, goal @ goal
 
@@ -124,7 +133,7 @@ def _by_projected_gradient(
     uniform_mmd = shares @ (mismatch - target_mean) + target_norm
     box = (-mask.astype(x.dtype), jnp.where(mask, upper - 1, 0), jnp.zeros((), x.dtype))
     change, info = minimize_quadratic(
-        lambda change: embed(shares * change) + penalty * change,
+        hessian(embed),
         mismatch,
         box,
         jnp.zeros_like(mismatch),
@@ -132,6 +141,7 @@ def _by_projected_gradient(
         max_steps=max_steps,
         convexity=penalty,
         headroom=lax.stop_gradient(jnp.maximum(uniform_mmd, 0) + rounding / 4) / (2 * shares.max()),
+        rough=hessian(embed_low_rank) if dense and len(x) > _CACHED_ROWS else None,
     )
     values = mask + change
     pull = -safe_divide(mismatch + embed(shares * change), penalty)
@@ -153,7 +163,7 @@ def _match_means(
     if dual:
         found = _by_newton(samples, features, penalty, **settings)
     else:
-        found = _by_projected_gradient(samples, kernel, features if rank else None, penalty, **settings)
+        found = _by_projected_gradient(samples, features, rank is None, penalty, **settings)
     return found._replace(settings={"bandwidth": kernel.bandwidth, "penalty": penalty})
 
 

@@ -134,4 +134,5 @@ def fit(
         # A trace turns a bad option into NaN. Outside one, the learner can name the fault.
         recipe.first(data.x, data.y, mask=data.mask, penalty=recipe.first_grid["penalty"].min())
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or raise the learner's max_steps.")
-    return Fit(model, unweighted, weighted, with_columns(found, columns), *verdict, samples, columns)
+    found = with_columns(found, columns)
+    return Fit(model, unweighted, weighted, found, **verdict._asdict(), samples=samples, columns=columns)

@@ -20,7 +20,7 @@ from drjax.estimators import (
     ShiftPipeline,
     shift_scorer,
 )
-from tests.samples import curved, share_effective
+from tests.samples import curved, share_effective, shifted
 
 X, Y, X_TARGET, Y_TARGET = curved()
 
@@ -147,3 +147,11 @@ def test_any_weighted_regressor_can_be_the_learner(base, most):
 def test_bad_input_is_named(model, data, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, Y, **data)
+
+
+def test_a_pickle_holds_the_diagnostics_but_not_the_rows():
+    source, target, _ = shifted(2000, 8)
+    stored = pickle.dumps(ImportanceWeights().fit(source, X_target=target))
+    assert source[0].tobytes() not in stored
+    assert target[0].tobytes() not in stored
+    assert pickle.loads(stored).diagnostics_.shift.p_value < 0.01

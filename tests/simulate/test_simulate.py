@@ -29,12 +29,18 @@ def test_a_sweep_equals_a_loop_whatever_the_chunks_and_the_number_of_trials():
         return estimate(generate(key, {name: values[setting] for name, values in SETTINGS.items()}))["mean"]
 
     expected = [[trial(setting, number) for number in range(7)] for setting in range(3)]
-    for chunk_size in (None, 1, 4, 1000):
-        found = simulate.sweep(KEY, generate, estimate, SETTINGS, 7, chunk_size=chunk_size)
+    for chunk_size, threads in ((None, 1), (1, 1), (1, 3), (4, 2), (1000, 2)):
+        found = simulate.sweep(KEY, generate, estimate, SETTINGS, 7, chunk_size=chunk_size, threads=threads)
         assert_allclose(found["mean"], expected, atol=1e-5)
         assert found["first"].shape == (3, 7, 2)
     longer = jax.jit(lambda key: simulate.sweep(key, generate, estimate, SETTINGS, 9, chunk_size=4))(KEY)
     assert_allclose(longer["mean"][:, :7], expected, atol=1e-5)
+
+
+def test_threads_keep_float64(x64):
+    one, two = (simulate.sweep(KEY, generate, estimate, SETTINGS, 7, chunk_size=4, threads=n)["mean"] for n in (1, 2))
+    assert two.dtype == np.float64
+    assert_allclose(one, two, rtol=1e-14)
 
 
 def test_chunks_shrink_as_trials_grow():

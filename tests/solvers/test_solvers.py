@@ -9,6 +9,7 @@ from scipy import optimize, special
 
 import drjax
 from drjax.solvers import linalg, newton, project_box_sum, projected_gradient
+from drjax.solvers.projected_gradient import minimize_quadratic
 from tests.samples import directional_derivative
 
 
@@ -106,3 +107,19 @@ def test_batched_factorisations_match_numpy_and_reach_lapack_in_small_batches():
     calls = [line for line in batched.lower(matrices).compile().as_text().splitlines() if 'target="lapack_' in line]
     assert calls or jax.default_backend() != "cpu"
     assert not [line for line in calls if re.search(r"\[(21|3,7),30,", line)]
+
+
+@pytest.mark.parametrize("kept", [45, 3], ids=["close", "useless"])
+def test_a_rough_product_never_changes_the_solution(kept):
+    rng = np.random.default_rng(0)
+    basis, spectrum = np.linalg.qr(rng.normal(size=(60, 60)))[0], np.geomspace(1, 1e-3, 60)
+    matrix, rough = (jnp.asarray((basis[:, :rank] * spectrum[:rank]) @ basis[:, :rank].T) for rank in (60, kept))
+    # A linear term built so that `best` meets the optimality conditions.
+    best = np.maximum(rng.normal(size=60), 0)
+    linear = 0.1 * (best == 0) - matrix @ best
+    box = jnp.zeros(60), jnp.full(60, jnp.inf), jnp.asarray(best.sum())
+    found, info = minimize_quadratic(
+        lambda x: matrix @ x, linear, box, jnp.zeros(60), tol=1e-8, max_steps=3000, rough=lambda x: rough @ x
+    )
+    assert info.converged
+    assert_allclose(found, best, atol=2e-3)

@@ -151,6 +151,16 @@ def test_the_plain_gaussian_ratio_matches_scipy():
     assert_allclose(weights.gaussian(source, target, shrinkage=0.0).values, ratio / ratio.mean(), rtol=1e-3)
 
 
+def test_leaving_out_one_row_at_a_time_agrees_with_refitting_on_folds():
+    source, target, _ = shifted(1000, 3, 1.0)
+    one_out, refitted = (weights.classifier(source, target, folds=folds) for folds in (None, 20))
+    assert np.abs(np.log(one_out.values / refitted.values)).mean() < 0.03
+    # A source row pulls its own ratio down, so leaving it out raises it.
+    raised = np.asarray(one_out.values / one_out.ratio(source))
+    assert raised.min() > 0.9999
+    assert raised.max() > 1.005
+
+
 def test_the_linear_classifier_agrees_with_scikit_learn():
     source, target, _ = shifted(500, 3, 1.0, target_rows=460)
     logits = LogisticRegression().fit(np.concatenate([source, target]), np.arange(960) >= 500).decision_function(source)
