@@ -12,7 +12,6 @@ from drjax.base.arrays import (
     Array,
     float_type,
     namespace,
-    padded_rows,
     safe_divide,
     safe_sqrt,
     to_device,
@@ -159,7 +158,7 @@ class _Comparison:
     @functools.cached_property
     def standardized(self) -> list[Sample]:
         scaler = fit_scaler(self.samples, self.dtype)
-        return [padded_rows(scaler(x), mask) for x, mask in self.samples]
+        return [scaler.padded(x, mask) for x, mask in self.samples]
 
     def weights(self, weights: Any) -> Array:
         return widen(self.checks.weights(weights, len(self.x), self.mask))

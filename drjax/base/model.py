@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from drjax.base.arrays import Array, is_traced, pad, padded_size, to_device, trim
+from drjax.base.arrays import Array, is_traced, to_device, trim
 from drjax.base.checks import Checks, Columns, align_columns, as_array
 from drjax.base.engines import ops
 from drjax.base.programs import call
@@ -36,10 +36,10 @@ class Inputs:
 
     def apply(self, function: Callable[[Array], Array], x: Array) -> jax.Array:
         """`function` of the prepared rows, as one program for a range of row counts."""
-        scaled = self.scaler(map_features(self.features, x))
+        mapped = map_features(self.features, x)
         if not self.traceable:
-            return function(scaled)
-        return trim(call(function, pad(scaled, padded_size(scaled)), portable=self.portable), len(x))
+            return function(self.scaler(mapped))
+        return trim(call(function, self.scaler.padded(mapped, None)[0], portable=self.portable), len(x))
 
 
 def map_features(features: Callable[[Array], Array] | None, x: Array) -> Array:

@@ -6,7 +6,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from drjax.base.arrays import Array, blank, float_type, is_floating, namespace, safe_sqrt, widen
+from drjax.base.arrays import (
+    Array,
+    blank,
+    float_type,
+    is_floating,
+    namespace,
+    pad,
+    padded_rows,
+    padded_size,
+    safe_sqrt,
+    widen,
+)
 from drjax.base.pytrees import pytree
 
 Sample = tuple[Array, Array | None]
@@ -22,6 +33,12 @@ def _runs(x: np.ndarray, *rows: np.ndarray) -> Iterator[tuple[Any, ...]]:
     tiles = [np.full_like(x[:step], row, np.float64) for row in rows] if len(x) > step else rows
     for start in range(0, len(x), step):
         yield slice(start, start + step), *(tile[: len(x) - start] if tile.ndim == 2 else tile for tile in tiles)
+
+
+def _aligned_empty(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """XLA on a CPU reads an array in place if it starts on a multiple of 64 bytes, and copies any other."""
+    memory = np.empty(shape[0] * shape[1] * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 @pytree
@@ -40,9 +57,21 @@ class Scaler:
             return ((coarse - self.origin) + ((x - coarse).astype(coarse.dtype) - self.origin_remainder)) / self.scale
         if xp is not np:
             return ((widen(x) - self.origin - self.origin_remainder) / self.scale).astype(self.scale.dtype)
-        x, scaled = np.asarray(x), np.empty(x.shape, self.scale.dtype)
+        return self._on_host(np.asarray(x), len(x))
+
+    def padded(self, x: Array, mask: Array | None) -> tuple[Array, Array]:
+        """`padded_rows` of the scaled rows, without the copies that it would make of them."""
+        if namespace(x, mask, self.origin, self.scale) is not np:
+            return padded_rows(self(x), mask)
+        scaled = self._on_host(np.asarray(x), padded_size(x))
+        kept = pad(np.ones(len(x), bool) if mask is None else mask, len(scaled))
+        scaled[~kept] = 0
+        return scaled, kept
+
+    def _on_host(self, x: np.ndarray, rows: int) -> np.ndarray:
+        scaled = _aligned_empty((rows, x.shape[1]), self.scale.dtype)
         for run, origin, factor in _runs(x, widen(self.origin) + widen(self.origin_remainder), 1 / widen(self.scale)):
-            scaled[run] = (x[run] - origin) * factor
+            scaled[: len(x)][run] = (x[run] - origin) * factor
         return scaled
 
 

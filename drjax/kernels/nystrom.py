@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from drjax.base.arrays import Array, float_type, padded_rows
+from drjax.base.arrays import Array, float_type
 from drjax.base.checks import Checks, column_names, count, limit_rows
 from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model
@@ -79,5 +79,5 @@ def nystrom(
     checked = check_kernel(checks, kernel, bandwidth, dtype)
     scaler = kernel_scaler(checked, [(x, None)], dtype)
     build = bind(_build, kernel=checked, rank=min(check_rank(rank), len(x)), seed=seed_of(key))
-    features, info = call(build, *padded_rows(scaler(x), None), checks.valid)
+    features, info = call(build, *scaler.padded(x, None), checks.valid)
     return Model(features, Inputs(scaler, None, x.shape[1], columns), info)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from drjax.base.arrays import Array, float_type, pad, padded_rows, shares, trim, widen
+from drjax.base.arrays import Array, float_type, pad, shares, trim, widen
 from drjax.base.blocks import map_blocks, sum_blocks
 from drjax.base.checks import Checks, as_array
 from drjax.base.programs import program
@@ -57,7 +57,7 @@ def _prepare(
     dtype = float_type(x, y)
     checked = check_kernel(checks, kernel, bandwidth, dtype)
     scaler = kernel_scaler(checked, samples, dtype)
-    return checked, [padded_rows(scaler(table), None) for table in (x, y)], len(x), len(y)
+    return checked, [scaler.padded(table, None) for table in (x, y)], len(x), len(y)
 
 
 def _fill_bandwidth(kernel: Kernel, first: tuple[Array, Array], second: tuple[Array, Array]) -> Kernel:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from drjax.base.arrays import Array, float_type, pad, padded_rows, widen
+from drjax.base.arrays import Array, float_type, pad, widen
 from drjax.base.checks import Checks, align_columns, column_names, limit_rows
 from drjax.base.engines import ops
 from drjax.base.model import Inputs, Model, map_features, prior_scores
@@ -132,7 +132,7 @@ class Request:
         portable: bool = False,
         **settings: Any,
     ) -> M:
-        x, mask = padded_rows(scaler(self.x), self.mask)
+        x, mask = scaler.padded(self.x, self.mask)
         y, offset, weights = (pad(values.astype(self.dtype), len(x)) for values in (self.y, self.offset, self.weights))
         problem = Problem(x, y, offset, weights, mask, self.seed, self.intercept)
         function, info = _run(bind(solve, **settings), problem, self.checks.valid, portable=portable)

@@ -117,11 +117,6 @@ def synthetic_sweep(
     compare = bind(_compare, degree=count("degree", reading.degree))
     options.setdefault("threads", min(os.cpu_count() or 1, 16))
     size, unweighted, weighted, corrected = sweep(
-        key,
-        generate,
-        compare,
-        (shifts, widths.astype(shifts.dtype)),
-        trials,
-        **{"threads": min(os.cpu_count() or 1, 16)} | options,
+        key, generate, compare, (shifts, widths.astype(shifts.dtype)), trials, **options
     )
     return SyntheticSweep(size, unweighted, weighted, corrected, rows)

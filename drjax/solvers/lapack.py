@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import lax
 from jax.custom_batching import custom_vmap
 
@@ -55,27 +54,33 @@ def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[.
     return single
 
 
-def _routine(name: str, matrix: np.ndarray) -> Callable[..., Any]:
-    # SciPy loads `linalg` on first use. Its wrappers would cost more than these small factorisations.
-    return scipy.linalg.get_lapack_funcs(name, dtype=matrix.dtype)
-
-
-def _or_nan(result: np.ndarray, status: int) -> np.ndarray:
-    return result * np.nan if status else result
-
-
+# NumPy's engine leaves SciPy's LAPACK alone: that has a second pool of threads, and the two spin against each other.
 def _numpy_cholesky(matrix: np.ndarray) -> np.ndarray:
-    return _or_nan(*_routine("potrf", matrix)(matrix, lower=True))
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return matrix * np.nan
 
 
 def _numpy_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, vectors, status = _routine("syevd", matrix)(matrix, lower=True)
-    return _or_nan(values, status), _or_nan(vectors, status)
+    return tuple(np.linalg.eigh(matrix)) if np.isfinite(matrix).all() else (matrix[0] * np.nan, matrix * np.nan)
 
 
 def invert_lower(factor: np.ndarray) -> np.ndarray:
-    """NumPy's engine only: a third of the work of solving for the identity."""
-    return _or_nan(*_routine("trtri", factor)(factor, lower=True))
+    """For NumPy's engine. By halves, since `inv` can't use the zeros and takes several times as long."""
+    half = len(factor) // 2
+    if half < 18:
+        return np.linalg.inv(factor.T).T
+    inverse = np.zeros_like(factor)
+    inverse[:half, :half] = first = invert_lower(factor[:half, :half])
+    inverse[half:, half:] = second = invert_lower(factor[half:, half:])
+    inverse[half:, :half] = -second @ factor[half:, :half] @ first
+    return inverse
+
+
+def _numpy_solve_cholesky(factor: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    inverse = invert_lower(factor)
+    return inverse.T @ (inverse @ rhs)
 
 
 def _either(on_jax: Callable[..., Any], on_numpy: Callable[..., Any], cost: int = 2) -> Callable[..., Any]:
@@ -88,8 +93,7 @@ _solve_lower = functools.partial(lax.linalg.triangular_solve, left_side=True, lo
 # None of these has a reverse derivative. `drjax.solvers.linalg` supplies them.
 cholesky = _either(functools.partial(lax.linalg.cholesky, symmetrize_input=False), _numpy_cholesky)
 solve_cholesky = _either(
-    lambda factor, rhs: _solve_lower(factor, _solve_lower(factor, rhs), transpose_a=True),
-    lambda factor, rhs: _or_nan(*_routine("potrs", factor)(factor, rhs, lower=True)),
+    lambda factor, rhs: _solve_lower(factor, _solve_lower(factor, rhs), transpose_a=True), _numpy_solve_cholesky
 )
 eigh = _either(lambda matrix: tuple(jnp.linalg.eigh(matrix)), _numpy_eigh, cost=20)
 # Portable code needs none of these.

@@ -16,6 +16,12 @@ from drjax.solvers.interior import step_to_boundary
 from drjax.solvers.linalg import add_diagonal, cholesky, solve_cholesky, weighted_gram
 
 
+def _sum_in_runs(weights: Array, rows: Array, run: int = 128) -> Array:
+    """`weights @ rows`. Over thousands of equal terms, as discrete columns give, one float32 sum drifts past `tol`."""
+    runs = jnp.arange(len(rows)) // run == jnp.arange(-(-len(rows) // run))[:, None]
+    return ((runs * weights) @ rows).sum(axis=0)
+
+
 def solve_mixture(
     likelihoods: Callable[[Array], Array],
     x: Array,
@@ -27,12 +33,13 @@ def solve_mixture(
     max_steps: int,
 ) -> tuple[Array, Info]:
     """A primal-dual interior-point method that streams the rows. `likelihoods(x)` is L; `tol` is the duality gap."""
+    resolution = jnp.maximum(tol, jnp.finfo(costs.dtype).eps)
 
     def derivatives(mixture: Array) -> tuple[Array, Array]:
         def block(x: Array, shares: Array) -> tuple[Array, Array]:
             rows = likelihoods(x)
             inverse = 1 / (rows @ mixture)
-            return (shares * inverse) @ rows, weighted_gram(rows, shares * inverse**2)
+            return _sum_in_runs(shares * inverse, rows), weighted_gram(rows, shares * inverse**2)
 
         pull, hessian = sum_blocks(block, x, shares)
         return costs - pull + quadratic @ mixture, hessian + quadratic
@@ -53,7 +60,7 @@ def solve_mixture(
         complementarity = mixture @ slack
         reached = (mixture + length * change) @ (slack + length * slack_change)
         goal = complementarity * jnp.clip(reached / complementarity, 0.1, 1) ** 2
-        goal = jnp.maximum(goal, 0.1 * jnp.maximum(tol, jnp.minimum(gap, complementarity) / 10)) / len(mixture)
+        goal = jnp.maximum(goal, 0.1 * jnp.maximum(resolution, jnp.minimum(gap, complementarity) / 10)) / len(mixture)
         change, slack_change = direction(goal - length * change * slack_change)
         length = (gap > tol) * step_to_boundary((mixture, change))
         return mixture + length * change, slack + step_to_boundary((slack, slack_change)) * slack_change, steps + 1, gap

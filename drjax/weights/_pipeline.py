@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drjax.base.arrays import Array, float_type, padded_rows, shares, trim
+from drjax.base.arrays import Array, float_type, shares, trim
 from drjax.base.blocks import map_blocks
 from drjax.base.checks import Checks, column_names
 from drjax.base.engines import ops
@@ -136,7 +136,7 @@ class Request:
             scaler = fit_scaler(self.samples, self.dtype, scale=standardize)
         else:
             scaler = identity_scaler(self.width, self.dtype)
-        source, target = (padded_rows(scaler(x), mask) for x, mask in self.samples)
+        source, target = (scaler.padded(x, mask) for x, mask in self.samples)
         *pilots, outside = survey(source, target, self.seed, self.checks.valid, portable=portable)
         samples = Samples(*source, *target, pilots[0], pilots[1], self.seed)
         values, ratio, info, chosen = _run(bind(method, **settings), samples, self.checks.valid, portable=portable)

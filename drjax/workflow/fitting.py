@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from drjax import learners, losses
-from drjax.base.arrays import Array, blank, float_type, is_traced, mean_one, pad, padded_rows, safe_sqrt, widen
+from drjax.base.arrays import Array, blank, float_type, is_traced, mean_one, pad, safe_sqrt, widen
 from drjax.base.checks import Checks, as_array, choice, column_names, count
 from drjax.base.model import Inputs, map_features
 from drjax.base.programs import call
@@ -114,9 +114,9 @@ def fit(
     shift = blank(as_array("weights", found.values), mask)
 
     scaler = fit_scaler([(mapped, mask)], dtype) if standardize else minimal_scaler(mapped, mask, dtype)
-    source, kept = padded_rows(scaler(mapped), mask)
+    source, kept = scaler.padded(mapped, mask)
     y, base, shifted = (pad(values.astype(dtype), len(kept)) for values in (y, base, mean_one(base * shift, mask)))
-    data, target = Data(source, y, base, shifted, kept), padded_rows(scaler(mapped_target), target_mask)
+    data, target = Data(source, y, base, shifted, kept), scaler.padded(mapped_target, target_mask)
     portable = jit and function is learners.ridge
     inputs = Inputs(scaler, None if features is None else bind(features), x.shape[1], columns, jit, portable)
     run = bind(

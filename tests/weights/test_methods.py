@@ -1,5 +1,7 @@
 """Each estimator against an independent solution of its own problem."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -99,6 +101,18 @@ def test_kliep_matches_expectation_maximisation(x64):
     for _ in range(100_000):
         coef *= (on_target / (on_target @ coef)[:, None]).mean(axis=0) / on_source.mean(axis=0)
     assert_allclose(weights.kliep(SOURCE, TARGET, bandwidth=1.2, standardize=False).values, on_source @ coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_kliep_converges_when_thousands_of_rows_add_equal_terms(rounded):
+    # That happens if one wide bump takes all the weight, or if the columns are discrete.
+    for seed in range(12):
+        samples = [np.round(rows) if rounded else rows for rows in shifted(4000, 2, 1.0, seed)[:2]]
+        found = weights.kliep(*samples, bandwidth=1.0 if rounded else 4.0)
+        assert found.info.steps < 20
+    with warnings.catch_warnings(action="ignore", category=drjax.ConvergenceWarning):
+        endless = weights.kliep(*samples, bandwidth=found.settings["bandwidth"], tol=0.0)
+    assert_allclose(endless.values, found.values, rtol=0.02)
 
 
 def test_prm_matches_a_general_solver(x64):
