@@ -30,7 +30,8 @@ Influence = tuple[Array, Array]
 
 
 def _mean(values: Array, masses: Array) -> Array:
-    return masses @ values
+    # NumPy's product is the quicker, but in float32 a sum drifts less over a million rows.
+    return masses @ values if namespace(values, masses) is np else (masses * values).sum()
 
 
 def variance_of_mean(influence: Array, masses: Array, fitted: int = 1) -> Array:
@@ -56,7 +57,7 @@ def _best_beta(losses: Array, weights: Array, masses: Array) -> Array:
     mean = _mean(weights, masses)
     centred, terms = weights - mean, weights * losses
     pulls = masses * centred
-    spread, covariance = pulls @ centred, pulls @ (terms - _mean(terms, masses))
+    spread, covariance = _mean(centred, pulls), _mean(terms - _mean(terms, masses), pulls)
     return xp.where(spread > 1e-10 * mean**2, safe_divide(covariance, spread), _mean(losses, masses))
 
 
