@@ -16,6 +16,7 @@ from drjax.base.results import Risk, effective_rows, void_unless
 from drjax.base.sampling import Subsample, pilot
 from drjax.overlap import NO_OVERLAP
 from drjax.procedures.folds import deal_folds
+from drjax.procedures.held_out import Grid
 from drjax.procedures.selection import RULES, gather_candidates, mix
 from drjax.procedures.target_risk import nested_losses, target_risk
 from drjax.procedures.tuning import Data, Paths, Recipe, correct, corrections, refit_baselines, tune
@@ -77,7 +78,7 @@ def _draw_trial(data: Data, target: tuple[Array, Array], seed: Array, folds: int
 
 
 def _judge(
-    recipe: Recipe,
+    grids: tuple[Grid, Grid],
     trial: _Trial,
     paths: Paths,
     labels: Labels,
@@ -85,28 +86,29 @@ def _judge(
     *,
     outside: Array,
     unshifted: Array,
+    loss: str,
     rule: str,
     level: str,
 ) -> Verdict:
     data, candidates = trial.data, gather_candidates(paths, trial.probes.shares)
 
     def select(kept: Array) -> Array:
-        shares = RULES[rule](candidates, data, kept, recipe.loss not in losses.CLASSIFICATION)
+        shares = RULES[rule](candidates, data, kept, loss not in losses.CLASSIFICATION)
         keep_prior = (rule == "evidence") & (unshifted | (outside >= NO_OVERLAP))
         return ops.where(keep_prior, ops.arange(len(shares)) == 0, shares)
 
     shares = select(data.mask)
-    scores, row_losses, optimism = nested_losses(select, candidates, paths, data, trial.folds, recipe.loss)
+    scores, row_losses, optimism = nested_losses(select, candidates, paths, data, trial.folds, loss)
     on_target = trial.probes, mix(shares, candidates.probed), trial.target_rows
-    risk = target_risk(data, scores, row_losses, optimism, *on_target, outside, recipe.loss, float(level))
+    risk = target_risk(data, scores, row_losses, optimism, *on_target, outside, loss, float(level))
 
-    unit = labels.spread ** {"squared": 2, "absolute": 1}.get(recipe.loss, 0)
+    unit = labels.spread ** {"squared": 2, "absolute": 1}.get(loss, 0)
     selection = Selection(
         shares,
         unit * data.mean_loss(candidates.losses, data.weights),
-        recipe.first_grid["penalty"][paths.best_unweighted],
-        recipe.first_grid["penalty"][paths.best_weighted],
-        recipe.second_grid["penalty"],
+        grids[0]["penalty"][paths.best_unweighted],
+        grids[0]["penalty"][paths.best_weighted],
+        grids[1]["penalty"],
         trial.effective_rows,
         trial.source_rows,
         unshifted,
@@ -149,6 +151,7 @@ def select_and_refit(
 
     floored, trial = call(bind(_draw_trial, folds=folds), data, target, seed, portable=True)
     paths = with_learner(tune, trial.data, trial.folds, trial.probes.x)
-    verdict = call(bind(_judge, **options), recipe, trial, paths, labels, valid, portable=True)
+    grids = recipe.first_grid, recipe.second_grid
+    verdict = call(bind(_judge, loss=recipe.loss, **options), grids, trial, paths, labels, valid, portable=True)
     data = dataclasses.replace(data, weights=floored)
     return with_learner(_refit, data, paths, verdict.selection, inputs, labels, valid), verdict

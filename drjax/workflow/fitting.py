@@ -1,5 +1,6 @@
 """The one call that does everything."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,7 @@ def fit(
     y, base, shifted = (pad(values.astype(dtype), len(kept)) for values in (y, base, mean_one(base * shift, mask)))
     data, target = Data(source, y, base, shifted, kept), scaler.padded(mapped_target, target_mask)
     portable = jit and function is learners.ridge
-    inputs = Inputs(scaler, None if features is None else bind(features), x.shape[1], columns, jit, portable)
+    inputs = Inputs(scaler, None, x.shape[1], columns, jit, portable)
     run = bind(
         select_and_refit,
         outside=found.outside,
@@ -129,7 +130,10 @@ def fit(
         level=str(level),
     )
     arguments = recipe, data, target, inputs, labels, checks.valid
-    (model, unweighted, weighted), verdict = call(run, *arguments, portable=True) if portable else run(*arguments)
+    models, verdict = call(run, *arguments, portable=True) if portable else run(*arguments)
+    # The caller's features join only now, as they may hold what NumPy can't, such as a JAX key.
+    inputs = replace(inputs, features=None if features is None else bind(features))
+    model, unweighted, weighted = (replace(own, inputs=inputs) for own in models)
     if not is_traced(verdict) and np.isnan(np.asarray(verdict.risk.value)):
         # A trace turns a bad option into NaN. Outside one, the learner can name the fault.
         recipe.first(data.x, data.y, mask=data.mask, penalty=recipe.first_grid["penalty"].min())

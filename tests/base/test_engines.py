@@ -76,3 +76,20 @@ def test_a_whole_grid_at_once_equals_one_penalty_at_a_time():
 def test_float32_stays_float32_on_numpy_under_x64(x64):
     result = drjax.fit(*(rows.astype(np.float32) for rows in (X, Y, X_TARGET)))
     assert {leaf.dtype.name for leaf in jax.tree.leaves(result) if leaf.dtype.kind == "f"} == {"float32"}
+
+
+def test_features_and_learners_may_hold_jax_keys():
+    def project(x, key):
+        return x @ jax.random.orthogonal(key, 3)
+
+    def own(x, y, key, **options):
+        return drjax.learners.ridge(x, y, features=functools.partial(project, key=key), **options)
+
+    key = jax.random.key(0)
+    features = functools.partial(project, key=key)
+    inside = drjax.fit(X, Y, X_TARGET, features=features)
+    outside = drjax.fit(features(X), Y, features(X_TARGET), weights=inside.weights)
+    assert_allclose(inside.model(X), outside.model(features(X)), atol=1e-4)
+    # Ridge doesn't notice a rotation of the columns that it is handed.
+    rotated = drjax.fit(X, Y, X_TARGET, functools.partial(own, key=key))
+    assert_allclose(rotated.unweighted(X), drjax.fit(X, Y, X_TARGET).unweighted(X), atol=1e-3)
