@@ -35,7 +35,7 @@ def namespace(*arrays: Any) -> Any:
 
 
 def is_floating(array: Array) -> bool:
-    return array.dtype.kind == "f" or (array.dtype.kind == "V" and jnp.issubdtype(array.dtype, jnp.floating))
+    return array.dtype in (np.float32, np.float64) or jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def float_type(*arrays: Array) -> np.dtype:

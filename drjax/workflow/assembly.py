@@ -77,10 +77,15 @@ def _status(parts: Sequence[Part]) -> Info:
     return worst(stack_trees([status(part) for part in parts]))
 
 
+def _is_its_coefficients(model: Any) -> bool:
+    """The caller's own learner may give a linear model with features or a prior, which `coef` doesn't describe."""
+    return isinstance(model, LinearModel) and model.inputs.features is None and model.prior is None
+
+
 def assemble(parts: Sequence[Part], inputs: Inputs, labels: Labels, loss: str) -> Model:
     """The sum of the parts. Linear parts collapse into one linear model."""
     info, blend = _status(parts), _Blend(tuple(parts), labels)
-    if all(isinstance(part.models, LinearModel) for part in parts):
+    if all(_is_its_coefficients(part.models) for part in parts):
         coef = labels.spread * sum(part.total(lambda model: model.coef) for part in parts)
         level = labels.mean + labels.spread * sum(part.total(lambda model: model.intercept) for part in parts)
         origin = (inputs.scaler.origin + inputs.scaler.origin_remainder) / inputs.scaler.scale

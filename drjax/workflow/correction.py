@@ -57,7 +57,10 @@ def _parts(recipe: Recipe, data: Data, unweighted: Any, weighted: Any, shares: A
         each = [Part(correction_shares[i], correct(recipe, data, unweighted, take(grid, i))) for i in counted]
         return [Part(shares[0], unweighted), *each, Part(shares[-1], weighted)]
 
-    separable, stack = isinstance(unweighted, Model), corrections(recipe, data, unweighted, grid)
+    stack = corrections(recipe, data, unweighted, grid)
+    # The caller's own learner may put a fit of its own between the prior and the model.
+    given: Any = jax.tree.structure(unweighted)
+    separable = isinstance(stack, Model) and given == jax.tree.structure(stack.prior)
     corrections_part = Part(correction_shares, without_prior(stack) if separable else stack)
     return [Part(1 - shares[-1] if separable else shares[0], unweighted), corrections_part, Part(shares[-1], weighted)]
 

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import drjax
 from drjax import fit, losses
+from drjax.learners import ridge
 from tests.samples import curved, directional_derivative, shifted
 
 X, Y, X_TARGET, Y_TARGET = curved()
@@ -201,3 +203,19 @@ def test_the_callers_own_learner_with_features_and_several_outputs():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit(**({"x": X, "y": Y, "x_target": X_TARGET} | options))
+
+
+def test_a_learner_with_features_and_a_first_step_of_its_own_is_blended_whole():
+    def square(x):
+        return x**2
+
+    learner = drjax.doubly_robust(partial(ridge, penalty=0.1, features=square), ridge)
+    options = {"penalties": [0.01], "correction_penalties": [0.3], "standardize": False}
+    result = fit(X, Y, X_TARGET, learner, TRUE_WEIGHTS, **options)
+    weights = result.weights.values
+    unweighted = learner(X, Y, penalty=0.01)
+    candidates = unweighted, learner(X, Y, weights, 0.3, unweighted), learner(X, Y, weights, 0.01)
+    shares = result.selection.shares
+    assert shares[1] > 0.05
+    assert_allclose(result.unweighted(X_TARGET), unweighted(X_TARGET), atol=1e-3)
+    assert_allclose(result.model(X_TARGET), shares @ np.array([model(X_TARGET) for model in candidates]), atol=1e-3)
