@@ -62,7 +62,7 @@ def _numpy_cholesky(matrix: np.ndarray) -> np.ndarray:
         return matrix * np.nan
 
 
-def _numpy_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _numpy_eigh(matrix: np.ndarray) -> tuple[np.ndarray, ...]:
     return tuple(np.linalg.eigh(matrix)) if np.isfinite(matrix).all() else (matrix[0] * np.nan, matrix * np.nan)
 
 
