@@ -7,12 +7,27 @@ probability at least 1 − alpha. Calibration weights and new weights must share
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from drjax.base.arrays import Array, by_row, float_type, namespace, to_device, widen
 from drjax.base.checks import Checks, as_array
 
 __all__ = ["intervals", "quantile", "sets"]
+
+
+def _in_rising_order(scores: Array, weights: Array) -> tuple[Array, Array]:
+    """The sorted scores and their weights. The first of equal scores may carry all their weight."""
+    if namespace(scores, weights) is np:
+        order = np.argsort(scores)
+        return scores[order], weights[order]
+    # XLA sorts lone integers several times as fast as floats, or as anything that carries an index along.
+    bits = lax.bitcast_convert_type(lax.stop_gradient(jnp.asarray(scores)), f"int{8 * scores.dtype.itemsize}")
+    keys = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+    place = jnp.searchsorted(lax.sort(keys, is_stable=False), keys)
+    ordered = lax.cummax(jax.ops.segment_max(scores, place, len(keys)))
+    return ordered, jax.ops.segment_sum(weights, place, len(keys))
 
 
 def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None) -> jax.Array:
@@ -33,12 +48,11 @@ def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, m
     alpha = checks.number("alpha", alpha, weights.dtype, above=0, below=1)
 
     xp = namespace(given, weights, new_weights, alpha)
-    order = xp.argsort(given)
-    cumulative = xp.cumsum(xp.asarray(weights)[order])
+    ordered, weights = _in_rising_order(xp.asarray(widen(given)), xp.asarray(weights))
+    cumulative = xp.cumsum(weights)
     # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
     needed = (1 - alpha) * (cumulative[-1] + widen(new_weights)) * (1 - 4 * np.finfo(cumulative.dtype).eps)
-    thresholds = xp.append(xp.asarray(widen(given))[order], np.inf)
-    return checks.result(thresholds[xp.searchsorted(cumulative, needed)], given)
+    return checks.result(xp.append(ordered, np.inf)[xp.searchsorted(cumulative, needed)], given)
 
 
 def intervals(

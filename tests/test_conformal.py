@@ -18,6 +18,25 @@ def test_the_quantile_matches_numpys_weighted_quantile(seed):
     assert_allclose(jax.jit(conformal.quantile)(scores, weights, new, 0.15), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("double", [False, True])
+def test_the_compiled_quantile_orders_tied_and_negative_scores(double):
+    rng = np.random.default_rng(0)
+    scores, weights, new = rng.normal(size=200).round(1), rng.exponential(size=200), rng.exponential(20, size=9)
+    with jax.enable_x64(double):
+        for alpha in (0.1, 0.5, 0.9):
+            expected = [
+                np.quantile(np.append(scores, np.inf), 1 - alpha, weights=np.append(weights, w), method="inverted_cdf")
+                for w in new
+            ]
+            assert_allclose(jax.jit(conformal.quantile)(scores, weights, new, alpha), expected, rtol=1e-6)
+
+
+def test_the_gradient_falls_on_the_chosen_scores():
+    gradient = jax.grad(lambda scores: conformal.quantile(scores, np.ones(5), 1.0, alpha=0.4))
+    assert_allclose(gradient(np.array([3.0, -1.0, 5.0, 0.0, 2.0])), [1, 0, 0, 0, 0])
+    assert_allclose(gradient(np.array([3.0, -1.0, 5.0, 0.0, 3.0])), [0.5, 0, 0, 0, 0.5])
+
+
 @pytest.mark.parametrize("rows", [9, 19, 99])
 def test_uniform_weights_give_the_usual_rank_even_at_exact_ties(rows):
     for quantile in (conformal.quantile, jax.jit(conformal.quantile)):
