@@ -51,12 +51,12 @@ def evidence_logistic(
         chance = ops.sigmoid(logits)
         return kept * (chance - labels), kept * chance * (1 - chance)
 
-    def step(state: _State, plan: tuple[Array, Array]) -> tuple[_State, Array]:
-        (coef, logits, precision, measured, _), (adapt, last) = state, plan
+    def step(state: _State, plan: tuple[Array, Array, Array]) -> tuple[_State, Array]:
+        (coef, logits, precision, measured, _), (adapt, new_precision, last) = state, plan
         slope, curvature = derivatives(logits)
         stale = last | (abs(curvature - measured[0]).sum() > _DRIFT * curvature.sum())
         measured = ops.refresh(stale, lambda: (curvature, weighted_gram(features, curvature)), measured)
-        root = whitener(add_diagonal(measured[1], precision))
+        root = ops.refresh(stale | new_precision, lambda: whitener(add_diagonal(measured[1], precision)), state.root)
         whitened = (slope @ features + precision * coef) @ root
         change = root @ whitened
         move = features @ change
@@ -70,7 +70,7 @@ def evidence_logistic(
 
     zero, square, steps = ops.zeros(len(groups), dtype), ops.zeros_like(together), np.arange(_STEPS)
     start = _State(zero, ops.full_like(kept, offset), ops.where(constant, 1e-2, zero + 1), (0 * kept, square), square)
-    plans = steps < _ADAPTING_STEPS, steps == _STEPS - 1
+    plans = steps < _ADAPTING_STEPS, steps <= _ADAPTING_STEPS, steps == _STEPS - 1
     (coef, logits, _, _, root), decrements = ops.scan(step, start, plans)
     slope, curvature = derivatives(logits)
     leverage = ((root.T @ features.T) ** 2).sum(axis=0)
