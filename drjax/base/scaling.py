@@ -81,8 +81,11 @@ def identity_scaler(columns: int, dtype: Any) -> Scaler:
 
 def anchor_row(x: Array, mask: Array | None) -> Array:
     """A real row. Deviations from it keep their digits, and are exactly zero in a constant column."""
+    if mask is None:
+        return widen(x[0])
     xp = namespace(x, mask)
-    return widen(x[0] if mask is None else xp.asarray(x)[xp.argmax(mask)])
+    # Reading x stops XLA from folding the search through a constant mask, which takes it 10 s for a million rows.
+    return widen(xp.asarray(x)[xp.argmax(mask & xp.isfinite(x[:, 0]))])
 
 
 def column_moments(samples: Sequence[Sample], anchor: Array, spread: bool = True) -> tuple[Array, Array]:
