@@ -73,12 +73,30 @@ def _measure_size(size: str, arguments: argparse.Namespace) -> dict[tuple[str, s
     return found
 
 
+def _times(speed_up: float) -> str:
+    return f"{speed_up:.{0 if speed_up >= 10 else 2}f}x"
+
+
 def _describe(own: Measurement, peer: Measurement) -> str:
     if own is None:
         return "timed out"
-    speed_up = peer["warm"] / own["warm"] if peer else None
-    ratio = "" if speed_up is None else f" **{speed_up:.{0 if speed_up >= 10 else 2}f}x**"
+    ratio = f" **{_times(peer['warm'] / own['warm'])}**" if peer else ""
     return f"{timing.readable(own['warm'])}{ratio}<br>{own['cold']:.2f} s, {own['memory']:.0f} MB"
+
+
+def _summarize(name: str, sizes: dict[str, dict[tuple[str, str], Measurement]]) -> list[str]:
+    """A job's warm speed-ups over all the cells in which both it and its peer finished."""
+    speed_ups = {
+        f"{side}, {size}": peer["warm"] / own["warm"]
+        for size, found in sizes.items()
+        for side in INTERFACES
+        if (own := found.get((name, side))) and (peer := found.get((name, "peer")))
+    }
+    if not speed_ups:
+        return [name, JOBS[name].peer_name, "", "", ""]
+    values, worst = np.array(list(speed_ups.values())), min(speed_ups, key=speed_ups.__getitem__)
+    ahead, typical = f"{(values >= 1).sum()} of {len(values)}", _times(store.geometric_mean(values))
+    return [name, JOBS[name].peer_name, ahead, typical, f"{_times(values.min())} ({worst})"]
 
 
 def main() -> None:
@@ -89,8 +107,10 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=90, help="seconds for all the calls of one measurement")
     parser.add_argument("--seed", type=int, default=101)
     arguments = parser.parse_args()
+    sizes = {}
     for size in arguments.sizes:
-        found, rows = _measure_size(size, arguments), []
+        sizes[size] = found = _measure_size(size, arguments)
+        rows = []
         for name in dict.fromkeys(name for name, _ in found):
             cells = [
                 _describe(found[name, side], None if side == "peer" else found.get((name, "peer")))
@@ -100,6 +120,8 @@ def main() -> None:
             ]
             rows.append([name, *cells])
         store.report(f"matrix-{size}", ["job", "peer", *arguments.interfaces], rows)
+    header = ["job", "peer", "cells ahead", "geometric mean", "worst"]
+    store.report("matrix-summary", header, [_summarize(name, sizes) for name in arguments.jobs])
 
 
 if __name__ == "__main__":
