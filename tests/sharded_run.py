@@ -30,7 +30,9 @@ def check(jobs):
     for name in jobs:
         found = methods[name](*sharded)
         assert found.addressable_shards[0].data.shape == (ROWS // jax.device_count(),), name
-        assert_allclose(process_allgather(found, tiled=True), methods[name](*arrays), rtol=5e-3, atol=5e-3)
+        # KMM stops at a tolerance on its objective, which leaves the weights themselves less certain.
+        close = 5e-3 if name == "kmm" else 1e-5
+        assert_allclose(process_allgather(found, tiled=True), methods[name](*arrays), rtol=close, atol=close)
         if jax.process_count() == 1:
             automatic = NamedSharding(Mesh(mesh.devices, "rows"), sharding.spec)
             program = jax.jit(methods[name], in_shardings=automatic).lower(*arrays).compile().as_text()
