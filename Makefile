@@ -15,30 +15,30 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 figures: .venv/dev
-	$(BIN)/python -m experiments.synthetic
-	$(BIN)/python -m experiments.bounds
-	$(BIN)/python -m experiments.control_variates
+	$(BIN)/python -m experiments.papers.synthetic
+	$(BIN)/python -m experiments.papers.bounds
+	$(BIN)/python -m experiments.papers.control_variates
 	$(BIN)/python -m paper_figures synthetic bounds control_variates walkthrough
 
 table: .venv/dev
-	$(BIN)/python -m experiments.table $(DATA_OPTION)
+	$(BIN)/python -m experiments.papers.table $(DATA_OPTION)
 	$(BIN)/python -m paper_figures table
 
 experiments: .venv/benchmark
-	$(BIN)/python -m experiments.harm $(DATA_OPTION)
-	$(BIN)/python -m experiments.harm --learners paper --suites AB $(DATA_OPTION)
-	$(BIN)/python -m experiments.ratios
-	$(BIN)/python -m experiments.calibration $(DATA_OPTION)
-	$(BIN)/python -m experiments.airfoil $(DATA_OPTION)
-	$(BIN)/python -m experiments.application
-	$(BIN)/python -m experiments.raw_tables $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.harm $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.harm --learners paper --suites AB $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.ratios
+	$(BIN)/python -m experiments.accuracy.calibration $(DATA_OPTION)
+	$(BIN)/python -m experiments.papers.airfoil $(DATA_OPTION)
+	$(BIN)/python -m experiments.papers.application
+	$(BIN)/python -m experiments.accuracy.raw_tables $(DATA_OPTION)
 
 benchmark: .venv/benchmark
-	$(BIN)/python -m experiments.speed
-	$(BIN)/python -m experiments.scale
+	$(BIN)/python -m experiments.speed.races
+	$(BIN)/python -m experiments.speed.scale
 
 matrix: .venv/benchmark
-	$(BIN)/python -m experiments.matrix
+	$(BIN)/python -m experiments.speed.matrix
 
 # Each of these files marks that its extra is installed.
 .venv/dev .venv/benchmark: pyproject.toml

@@ -19,7 +19,7 @@ def _docstring_names(doctest_namespace):
 
 @pytest.fixture(autouse=True, scope="module")
 def _forget_programs():
-    """So that drjax never has to, in the middle of a test that counts compilations."""
+    """The tests' own jitted functions are not among those that drjax bounds."""
     yield
     jax.clear_caches()
 

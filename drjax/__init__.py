@@ -3,15 +3,15 @@
 import importlib
 from types import ModuleType
 
-from drjax import bounds, conformal, diagnostics, kernels, learners, losses, risk, simulate, solvers, weights
-from drjax.base.model import Model
-from drjax.base.results import ConvergenceWarning, Info, OverlapWarning, Risk, Weights
-from drjax.procedures import folds
-from drjax.procedures.cross_validation import CrossValidation, Search, cross_validate, search
-from drjax.procedures.doubly_robust import doubly_robust
+from drjax import bounds, conformal, diagnostics, folds, kernels, learners, losses, risk, simulate, solvers, weights
+from drjax._base.results import Info, Risk, Weights
+from drjax._fit.fitting import fit
+from drjax._fit.result import Fit, Selection
+from drjax._inputs.model import Model
+from drjax._inputs.warnings import ConvergenceWarning, OverlapWarning
+from drjax._validation.cross_validation import CrossValidation, Search, cross_validate, search
+from drjax._validation.doubly_robust import doubly_robust
 from drjax.weights import effective_sample_size
-from drjax.workflow.fitting import fit
-from drjax.workflow.result import Fit, Selection
 
 __version__ = "0.1.0"
 

@@ -6,31 +6,39 @@ probability at least 1 − alpha. Calibration weights and new weights must share
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from drjax.base.arrays import Array, by_row, float_type, namespace, to_device, widen
-from drjax.base.checks import Checks, as_array
+from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_rows, trim, widen
+from drjax._inputs.checks import Checks
 
 __all__ = ["intervals", "quantile", "sets"]
 
 
-def _in_rising_order(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """The sorted scores and their weights. The first of equal scores may carry all their weight."""
-    if namespace(scores, weights) is np:
-        order = np.argsort(scores)
-        return scores[order], weights[order]
-    # XLA sorts lone integers several times as fast as floats, or as anything that carries an index along.
-    bits = lax.bitcast_convert_type(lax.stop_gradient(jnp.asarray(scores)), f"int{8 * scores.dtype.itemsize}")
-    keys = jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
-    place = jnp.searchsorted(lax.sort(keys, is_stable=False), keys)
-    ordered = lax.cummax(jax.ops.segment_max(scores, place, len(keys)))
-    return ordered, jax.ops.segment_sum(weights, place, len(keys))
+def _thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array) -> Array:
+    ordered, weights = lax.sort((scores, lax.stop_gradient(weights)))
+    cumulative = jnp.cumsum(weights)
+    # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
+    needed = (1 - alpha) * (cumulative[-1] + new_weights) * (1 - 4 * jnp.finfo(cumulative.dtype).eps)
+    return jnp.append(ordered, jnp.inf)[jnp.searchsorted(cumulative, needed)]
 
 
-def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None) -> jax.Array:
+def _quantile(checks: Checks, scores: Any, weights: Any, new_weights: Any, alpha: Any, mask: Any) -> Array:
+    scores = checks.per_row("scores", scores)
+    mask, dtype, rows = checks.mask(mask, len(scores), weights), float_type(scores), padded_rows(scores)
+    scores, weights = checks.finite("scores", scores, mask), widen(checks.weights(weights, len(scores), mask))
+    new_weights = checks.finite("new_weights", checks.array("new_weights", new_weights))
+    checks.require(new_weights >= 0, "new_weights has negative values. Pass non-negative weights.")
+    new, alpha = new_weights.reshape(-1) / weights.max(), checks.number("alpha", alpha, dtype, above=0, below=1)
+    calibration = pad(scores, rows, dtype=dtype), pad(weights / weights.max(), rows, dtype=dtype)
+    found = trim(checks.run(_thresholds, *calibration, pad(new, padded_rows(new), dtype=dtype), alpha), len(new))
+    return (
+        found if new_weights.ndim == 1 else beside(checks.array("thresholds", found).reshape(new_weights.shape), found)
+    )
+
+
+def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None) -> Array:
     """For each new row, the 1 − alpha quantile of the weighted scores with that row's own weight placed at +∞.
 
     A threshold is infinite where the calibration rows weigh too little beside the new row.
@@ -38,26 +46,12 @@ def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, m
     >>> print(quantile([1.0, 2.0, 3.0, 4.0], [1.0, 1.0, 1.0, 1.0], [1.0, 9.0], alpha=0.25))
     [ 4. inf]
     """
-    checks = Checks()
-    rows = len(Checks.per_row("scores", scores, None))
-    mask = checks.mask("mask", mask, rows)
-    given = checks.vector("scores", scores, rows, mask)
-    weights = widen(checks.weights(weights, rows, mask))
-    new_weights = checks.finite("new_weights", as_array("new_weights", new_weights))
-    checks.require(new_weights >= 0, "new_weights has negative values. Pass non-negative weights.")
-    alpha = checks.number("alpha", alpha, weights.dtype, above=0, below=1)
-
-    xp = namespace(given, weights, new_weights, alpha)
-    ordered, weights = _in_rising_order(xp.asarray(widen(given)), xp.asarray(weights))
-    cumulative = xp.cumsum(weights)
-    # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
-    needed = (1 - alpha) * (cumulative[-1] + widen(new_weights)) * (1 - 4 * np.finfo(cumulative.dtype).eps)
-    return checks.result(xp.append(ordered, np.inf)[xp.searchsorted(cumulative, needed)], given)
+    return _quantile(Checks(), scores, weights, new_weights, alpha, mask)
 
 
 def intervals(
     residuals: Any, weights: Any, predictions: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Array, Array]:
     """Lower and upper limits for the labels of new rows.
 
     Args:
@@ -65,14 +59,15 @@ def intervals(
         predictions: The model's predictions for the new rows.
     """
     checks = Checks()
-    reach = quantile(abs(as_array("residuals", residuals)), weights, new_weights, alpha, mask=mask)
-    predictions = checks.vector("predictions", predictions, reach.size)
-    reach = as_array("reach", reach).reshape(-1)
-    return checks.result(predictions - reach, predictions), checks.result(predictions + reach, predictions)
+    found = _quantile(checks, abs(1.0 * checks.array("residuals", residuals)), weights, new_weights, alpha, mask)
+    predictions = checks.vector("predictions", predictions, found.size)
+    reach, dtype = checks.array("reach", found).reshape(-1), float_type(predictions)
+    lower, upper = (beside(limit.astype(dtype), found) for limit in (predictions - reach, predictions + reach))
+    return checks.void((lower, upper))
 
 
-def _class_probabilities(checks: Checks, name: str, probabilities: Any, mask: Any = None) -> tuple[Array, Array | None]:
-    table, mask = checks.rows(name, probabilities, mask)
+def _class_probabilities(checks: Checks, name: str, probabilities: Any, mask: Any = None) -> tuple[Numbers, Any]:
+    table, mask = checks.table(name, probabilities, mask)
     checks.require((table >= 0) & (table <= 1), f"{name} has values outside [0, 1]. Apply a sigmoid or softmax first.")
     table = table.astype(float_type(table))
     return namespace(table).concatenate([1 - table, table], axis=1) if table.shape[1] == 1 else table, mask
@@ -87,7 +82,7 @@ def sets(
     alpha: Any = 0.1,
     *,
     mask: Any = None,
-) -> jax.Array:
+) -> Array:
     """Booleans of shape (new rows, classes): the classes whose probability is high enough to be kept.
 
     Args:
@@ -100,7 +95,7 @@ def sets(
     rows, classes = table.shape
     if new_table.shape[1] != classes:
         raise ValueError(f"new_probabilities has {new_table.shape[1]} classes, not {classes}. Pass the same classes.")
-    true = checks.labels(y, rows, mask, classes)[:, None] == np.arange(classes)
+    true = checks.class_labels(y, rows, mask, classes)[:, None] == np.arange(classes)
     new_weights = checks.vector("new_weights", new_weights, len(new_table))
-    thresholds = as_array("thresholds", quantile(-(table * true).sum(axis=1), weights, new_weights, alpha, mask=mask))
-    return to_device((-new_table <= by_row(thresholds, new_table)) & checks.valid)
+    found = _quantile(checks, -(table * true).sum(axis=1), weights, new_weights, alpha, mask)
+    return beside(-new_table <= checks.array("thresholds", found)[:, None], found)

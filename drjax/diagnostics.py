@@ -1,40 +1,30 @@
 """Is there a shift, in which columns, and can these weights be trusted to correct it?"""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from drjax.base.arrays import (
-    Array,
-    float_type,
-    namespace,
-    safe_divide,
-    safe_sqrt,
-    to_device,
-    widen,
-)
-from drjax.base.checks import Checks, Columns, column_names, count
-from drjax.base.engines import ops
-from drjax.base.programs import program
-from drjax.base.pytrees import bind, pytree, static
-from drjax.base.results import effective_rows, void_unless
-from drjax.base.sampling import Subsample, draw, draw_below, pilot, seed_of
-from drjax.base.scaling import anchor_row, column_moments, fit_scaler
-from drjax.kernels.bandwidths import with_bandwidth
-from drjax.kernels.functions import Kernel, unit_gaussian
-from drjax.kernels.nystrom import default_rank, nystrom_map
-from drjax.overlap import NO_OVERLAP, survey
-from drjax.tails import reliable_tail_index, tail_index
+from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_sqrt
+from drjax._base.pytrees import pytree, static
+from drjax._base.results import Weights
+from drjax._base.tails import fit_tail
+from drjax._inputs.arrays import is_traced, namespace, pad, trim
+from drjax._inputs.checks import count
+from drjax._inputs.tables import Columns
+from drjax._survey.overlap import NO_OVERLAP
+from drjax._survey.pair import Pair
+from drjax._survey.permutation import permutation_test
+from drjax._survey.stage import Survey
+from drjax.kernels._nystrom import default_rank
 
 __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outside_support", "shift_test"]
 
 ASSUMPTION = "All of this assumes that p(y | x) is the same in source and target, which unlabelled rows can't confirm."
-_TEST_ROWS = 2048
-Sample = tuple[Array, Array]
+_LEVEL = 0.05
 
 
 @pytree
@@ -70,6 +60,7 @@ class Diagnostics:
         largest_share: The largest weight's share of the total.
         tail_index: The Pareto index k of the largest weights.
         outside: The share of the target that lies outside the source's support.
+        shifted: The verdict: that of the estimator, if it was given a `Weights`, or else the test's at the 5% level.
     """
 
     shift: ShiftTest
@@ -79,6 +70,7 @@ class Diagnostics:
     largest_share: Array
     tail_index: Array
     outside: Array
+    shifted: Array
 
     @property
     def no_overlap(self) -> Array:
@@ -86,18 +78,19 @@ class Diagnostics:
 
     @property
     def heavy_tail(self) -> Array:
-        return self.tail_index > reliable_tail_index(self.rows)
+        return (self.tail_index > 0.7) | (self.tail_index > 1 - 1 / namespace(self.rows).log10(self.rows))
 
     def __str__(self) -> str:
-        if np.ndim(self.rows) or isinstance(self.rows, jax.core.Tracer):
+        if np.ndim(self.rows) or is_traced(self.rows):
             return repr(self)
         self = jax.device_get(self)  # so that printing compiles nothing
         names, before, after = self.balance.columns, self.balance.before, self.balance.after
         shown = self.balance.largest(5)
         width = max(len(str(names[column])) for column in shown)
         tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(self.tail_index) else ""
+        verdicts = ("none found", "none found that weights could correct"), ("yes, but only the weights show it", "yes")
         lines = [
-            f"Shift: {'yes' if self.shift.p_value <= 0.05 else 'none found'} (MMD test, p = {self.shift.p_value:.3f}).",
+            f"Shift: {verdicts[bool(self.shifted)][bool(self.shift.p_value <= _LEVEL)]} (MMD test, p = {self.shift.p_value:.3f}).",
             "Largest mean differences, in standard deviations, before and after weighting:",
             *(f"  {names[column]!s:{width}}  {before[column]:+.2f}  {after[column]:+.2f}" for column in shown),
             f"Weights: {self.effective_sample_size:,.0f} effective rows of {self.rows:,}, "
@@ -110,80 +103,53 @@ class Diagnostics:
         return "\n".join(lines)
 
 
-def _random_subsample(x: Array, mask: Array, seed: Array) -> Subsample:
-    """Rows kept by independent chance. An evenly spread subsample would look more alike than permutations do."""
-    rows = mask.sum(dtype=np.int32)
-    chosen = draw_below(seed, ops.cumsum(mask, dtype=np.int32), rows) < _TEST_ROWS * 15 // 16
-    return pilot(x, mask & (chosen | (rows <= _TEST_ROWS)), seed, _TEST_ROWS)
+def _mean_gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights: Array) -> tuple[Array, Array]:
+    (x, x_target), (shares, target_shares) = (source[0], target[0]), (normalized(source[1]), normalized(target[1]))
+    # From a real row, and in units of the largest deviation, a constant column is 0 and squares can't overflow.
+    anchor = x[jnp.argmax(shares)]
+    x, x_target = (x - anchor) * (shares > 0)[:, None], (x_target - anchor) * (target_shares > 0)[:, None]
+    unit = jnp.maximum(abs(x).max(axis=0), abs(x_target).max(axis=0))
+    x, x_target = safe_divide(x, unit), safe_divide(x_target, unit)
+    mean, target_mean = shares @ x, target_shares @ x_target
+    within = safe_sqrt((shares @ (x - mean) ** 2 + target_shares @ (x_target - target_mean) ** 2) / 2)
+    # A column that is constant within each sample is measured by the spread of the two together.
+    scale = jnp.where(within > 1e-5, within, abs(target_mean - mean) / 2)
+    return safe_divide(target_mean - mean, scale), safe_divide(target_mean - normalized(weights) @ x, scale)
 
 
-def _shift_test(source: Sample, target: Sample, seed: Array, permutations: int) -> ShiftTest:
-    first, second = _random_subsample(*source, draw(seed, 3)), _random_subsample(*target, draw(seed, 4))
-    joined = first.join(second)
-    # Sorting the pooled rows hides their origin from the choice of centres and bandwidth, so the test stays exact.
-    pooled = pilot(joined.x, joined.mask, seed)
-    kernel = with_bandwidth(Kernel(bind(unit_gaussian), None), pooled, seed)
-    features = nystrom_map(kernel, pooled.thin(default_rank(pooled.x.shape[1]), seed))(pooled.x)
-    features = (features - pooled.shares @ features) * pooled.mask[:, None]
-
-    def assign(wanted: Array, draws: Array) -> tuple[Array, Array]:
-        """Knuth's selection sampling, for all permutations at once and without a sort."""
-        chosen = draws < wanted
-        return wanted - chosen, chosen
-
-    row = ops.arange(len(pooled.x), dtype=np.int32)[:, None]
-    draws = draw_below(draw(seed, row + 5), ops.arange(permutations), pooled.count - row)
-    shuffled = ops.scan(assign, ops.full(permutations, first.count), draws)[1]
-    in_source = ops.concatenate([(pooled.index < first.count)[:, None], shuffled], axis=1).astype(features.dtype)
-    scale = 1 / first.count.astype(features.dtype) + 1 / second.count.astype(features.dtype)
-    statistics = ((in_source.T @ features * scale) ** 2).sum(axis=1)
-    return ShiftTest(statistics[0], (statistics >= statistics[0] * (1 - 1e-4) - 1e-10).mean(dtype=features.dtype))
+def _measure_weights(own: Array, weights: Array) -> tuple[Array, ...]:
+    return (
+        (own > 0).sum(dtype=jnp.int32),
+        effective_rows(weights),
+        weights.max() / weights.sum(),
+        fit_tail(weights).shape,
+    )
 
 
-@program
-def _shift_test_if(valid: Array, test: Callable[..., ShiftTest], source: Sample, target: Sample) -> ShiftTest:
-    return void_unless(valid, test(source, target))
+def _read(weights: Any = None, *, source_weight: Any, **samples: Any) -> tuple[Pair, Any]:
+    """The pair, and the padded product of `weights` and the rows' own."""
+    if isinstance(weights, Weights):
+        source_weight, weights = weights.source_weight if source_weight is None else source_weight, weights.values
+    pair = Pair(source_weight=source_weight, **samples)
+    source = pair.padded()[1][0]
+    weights = pair.checks.weights(weights, pair.rows, pair.source.mask, any_scale=True)
+    return pair, pad(
+        weights if pair.source.weight is None else weights * pair.source.weight, len(source[0]), dtype=pair.dtype
+    )
 
 
-class _Comparison:
-    """Two checked samples."""
+def _test(pair: Pair, survey: Survey, permutations: int) -> ShiftTest:
+    options = {"permutations": count("permutations", permutations), "rank": default_rank(pair.width)}
+    return ShiftTest(
+        *pair.checks.run(
+            permutation_test, survey.samples.source_pilot, survey.samples.target_pilot, pair.key, **options
+        )
+    )
 
-    def __init__(self, x_source: Any, x_target: Any, source_mask: Any, target_mask: Any) -> None:
-        self.checks = Checks()
-        self.samples = self.checks.samples(x_source, x_target, source_mask, target_mask)
-        (self.x, self.mask), (self.x_target, _) = self.samples
-        self.dtype = float_type(self.x, self.x_target)
-        self.columns = column_names(x_source) or tuple(f"x{column}" for column in range(self.x.shape[1]))
 
-    @functools.cached_property
-    def standardized(self) -> list[Sample]:
-        scaler = fit_scaler(self.samples, self.dtype)
-        return [scaler.padded(x, mask) for x, mask in self.samples]
-
-    def weights(self, weights: Any) -> Array:
-        return widen(self.checks.weights(weights, len(self.x), self.mask))
-
-    def result(self, value: Array) -> jax.Array:
-        return self.checks.result(value, self.x, self.x_target)
-
-    def shift_test(self, permutations: int, key: Any) -> ShiftTest:
-        test = bind(_shift_test, seed=seed_of(key), permutations=count("permutations", permutations))
-        return _shift_test_if(self.checks.valid, test, *self.standardized, portable=True)
-
-    def outside(self, key: Any) -> jax.Array:
-        return survey(*self.standardized, seed_of(key), self.checks.valid, portable=True)[2]
-
-    def balance(self, weights: Array) -> Balance:
-        anchor = anchor_row(self.x, self.mask)
-        (mean, spread), (target_mean, target_spread) = (column_moments([sample], anchor) for sample in self.samples)
-        weighted_mean = column_moments([(self.x, weights)], anchor, spread=False)[0]
-        xp, difference = namespace(mean, target_mean), target_mean - mean
-        unit = spread + target_spread + abs(difference)
-        within = unit * safe_sqrt((safe_divide(spread, unit) ** 2 + safe_divide(target_spread, unit) ** 2) / 2)
-        # A column that is constant within each sample is measured by the spread of the two together.
-        scale = xp.where(within > 1e-5 * unit, within, unit / 2)
-        before, after = (self.result(safe_divide(gap, scale)) for gap in (difference, target_mean - weighted_mean))
-        return Balance(before, after, self.columns)
+def _balance(pair: Pair, weights: Any) -> Balance:
+    before, after = (trim(gaps, pair.width) for gaps in pair.checks.run(_mean_gaps, *pair.padded()[1], weights))
+    return Balance(before, after, pair.columns or tuple(f"x{column}" for column in range(pair.width)))
 
 
 def shift_test(
@@ -191,34 +157,55 @@ def shift_test(
     x_target: Any,
     *,
     permutations: int = 499,
+    source_weight: Any = None,
+    target_weight: Any = None,
     source_mask: Any = None,
     target_mask: Any = None,
     key: Any = None,
 ) -> ShiftTest:
-    """A permutation test of whether the two samples share one distribution.
+    """A permutation test of whether the two samples, with their own weights, share one distribution.
 
     It uses Nyström features of a Gaussian kernel, at the median distance, on up to 2,048 random rows of each.
     """
-    return _Comparison(x_source, x_target, source_mask, target_mask).shift_test(permutations, key)
+    pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
+    return _test(pair, pair.survey()[1], permutations)
 
 
 def balance(
-    x_source: Any, x_target: Any, weights: Any = None, *, source_mask: Any = None, target_mask: Any = None
+    x_source: Any,
+    x_target: Any,
+    weights: Any = None,
+    *,
+    source_weight: Any = None,
+    target_weight: Any = None,
+    source_mask: Any = None,
+    target_mask: Any = None,
 ) -> Balance:
-    """Each column's mean difference, over the root of the two samples' mean variance."""
-    samples = _Comparison(x_source, x_target, source_mask, target_mask)
-    return samples.balance(samples.weights(weights))
+    """Each column's mean difference, over the root of the two samples' mean variance.
+
+    The rows' own weights count before and after. `weights` multiply the source's.
+    """
+    return _balance(*_read(**locals()))
 
 
 def outside_support(
-    x_source: Any, x_target: Any, *, source_mask: Any = None, target_mask: Any = None, key: Any = None
-) -> jax.Array:
-    """The share of the target that lies where the source has no rows. From 0.8 up, drjax reports no overlap.
+    x_source: Any,
+    x_target: Any,
+    *,
+    source_weight: Any = None,
+    target_weight: Any = None,
+    source_mask: Any = None,
+    target_mask: Any = None,
+    key: Any = None,
+) -> Array:
+    """The share of the target that lies where none of the source's rows do. From 0.8 up, drjax reports no overlap.
 
-    It is the largest of four shares: beyond the source's range in one column, or along the direction that best
-    separates the samples; in a gap of one column; or further from the source than its own rows are from each other.
+    It is the largest of these shares: beyond the source's range or in a gap of it, in one column; beyond it along the
+    direction that best separates the samples; in a hollow in up to six columns; or far from every source row. With
+    fewer than 8 rows in a sample a gap is as likely to be chance, and it is 0.
     """
-    return _Comparison(x_source, x_target, source_mask, target_mask).outside(key)
+    pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
+    return pair.checks.void(pair.survey()[1].overlap.outside)
 
 
 def diagnose(
@@ -227,24 +214,20 @@ def diagnose(
     weights: Any = None,
     *,
     permutations: int = 499,
+    source_weight: Any = None,
+    target_weight: Any = None,
     source_mask: Any = None,
     target_mask: Any = None,
     key: Any = None,
 ) -> Diagnostics:
     """All of the diagnostics at once."""
-    samples = _Comparison(x_source, x_target, source_mask, target_mask)
-    weights = samples.weights(weights)
-    rows = np.int32(len(weights)) if samples.mask is None else samples.mask.sum()
-    measures = effective_rows(weights), weights.max() / weights.sum(), tail_index(weights, samples.mask)
-    size, largest, tail = map(samples.result, measures)
+    pair, product = _read(**{name: value for name, value in locals().items() if name != "permutations"})
+    survey = pair.survey()[1]
+    test, verdict = _test(pair, survey, permutations), getattr(weights, "shifted", None)
+    rows, size, largest, tail = pair.checks.run(_measure_weights, pair.padded()[1][0][1], product)
+    shifted = test.p_value <= _LEVEL if verdict is None else verdict
     return Diagnostics(
-        samples.shift_test(permutations, key),
-        samples.balance(weights),
-        to_device(rows),
-        size,
-        largest,
-        tail,
-        samples.outside(key),
+        test, _balance(pair, product), rows, size, largest, tail, pair.checks.void(survey.overlap.outside), shifted
     )
 
 

@@ -6,10 +6,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from drjax.base.checks import Checks, as_array
-from drjax.base.results import effective_rows
+from drjax._inputs.arrays import as_array
+from drjax._inputs.checks import Checks, normal_quantile
 from drjax.diagnostics import Balance
-from drjax.risk import normal_quantile
+from drjax.weights import effective_sample_size
 
 __all__ = ["balance", "selection_path", "sweep", "weights"]
 
@@ -24,12 +24,14 @@ def _first_attribute(source: Any, *names: str) -> Any:
 
 def weights(source: Any, ax: Axes | None = None) -> Axes:
     """A histogram of the weights in an array, a `Weights`, a `Fit` or a fitted estimator."""
-    values = Checks().weights(_first_attribute(source, "weights_", "weights"))
+    checks, given = Checks(), _first_attribute(source, "weights_", "weights")
+    values = np.asarray(checks.weights(given, None, None))
+    values = values[checks.mask(None, len(values), given)].ravel()
     ax = _axes(ax)
     ax.hist(values, bins=40, range=(0, max(1.05 * values.max(), 2)), log=True)
     ax.axvline(1, color="black", linestyle=":", label="no shift")
     ax.set(xlabel="weight", ylabel="source rows", ylim=(0.7, None))
-    ax.set_title(f"{effective_rows(values):,.0f} effective rows of {len(values):,}")
+    ax.set_title(f"{effective_sample_size(values):,.0f} effective rows of {len(values):,}")
     ax.legend()
     return ax
 

@@ -5,15 +5,17 @@ Each takes one loss and one weight per row, and an optional `mask`, and returns 
 """
 
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array, float_type, namespace, safe_divide, safe_sqrt, shares, widen
-from drjax.base.checks import Checks
-from drjax.base.results import Risk, void_unless
+from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_norm
+from drjax._base.results import Risk
+from drjax._inputs.arrays import Numbers, float_type, pad, padded_rows
+from drjax._inputs.checks import Checks, normal_quantile
+from drjax._inputs.tables import Table
 
 __all__ = [
     "augmented",
@@ -27,85 +29,109 @@ __all__ = [
 
 # An estimate, and each row's influence on it: the estimate's variance is that of the influences' mean.
 Influence = tuple[Array, Array]
+_EQUAL_WEIGHTS = 1e-10  # a relative variance below this is rounding
 
 
-def _mean(values: Array, masses: Array) -> Array:
-    # NumPy's product is the quicker, but in float32 a sum drifts less over a million rows.
-    return masses @ values if namespace(values, masses) is np else (masses * values).sum()
+def _mean(values: Array, shares: Array) -> Array:
+    # In float32, a sum drifts less than a product over a million rows.
+    return (shares * values).sum()
 
 
-def variance_of_mean(influence: Array, masses: Array, fitted: int = 1) -> Array:
-    """The squared standard error of a mean over equal `masses`, after `fitted` parameters were estimated."""
-    xp = namespace(influence, masses)
-    return _mean((influence - _mean(influence, masses)) ** 2, masses) / xp.maximum(1 / masses.max() - fitted, 1)
+def standard_error(influence: Array, shares: Array, fitted: int = 1, groups: Array | None = None) -> Array:
+    """Of a mean under `shares`, after `fitted` parameters were estimated. Rows of one group err together."""
+    terms = shares * (influence - _mean(influence, shares))
+    if groups is not None:
+        terms, shares = (jax.ops.segment_sum(values, groups, len(groups)) for values in (terms, shares))
+    rows = effective_rows(shares)
+    return safe_norm(terms) * jnp.sqrt(rows / jnp.maximum(rows - fitted, 1))
 
 
-def weighted_mean(losses: Array, weights: Array, masses: Array) -> Influence:
+def weighted_mean(losses: Array, weights: Array, shares: Array) -> Influence:
     terms = weights * losses
-    return _mean(terms, masses), terms
+    return _mean(terms, shares), terms
 
 
-def normalized_mean(losses: Array, weights: Array, masses: Array) -> Influence:
-    weights = safe_divide(weights, _mean(weights, masses))
-    value = _mean(weights * losses, masses)
+def normalized_mean(losses: Array, weights: Array, shares: Array) -> Influence:
+    weights = safe_divide(weights, _mean(weights, shares))
+    value = _mean(weights * losses, shares)
     return value, weights * (losses - value)
 
 
-def _best_beta(losses: Array, weights: Array, masses: Array) -> Array:
-    """Cov(ℓw, w) / Var(w), or the mean loss if the weights are all equal, up to rounding."""
-    xp = namespace(losses, weights, masses)
-    mean = _mean(weights, masses)
+def _best_beta(losses: Array, weights: Array, shares: Array) -> Array:
+    """Cov(ℓw, w) / Var(w), or the mean loss if the weights are all equal."""
+    mean = _mean(weights, shares)
     centred, terms = weights - mean, weights * losses
-    pulls = masses * centred
-    spread, covariance = _mean(centred, pulls), _mean(terms - _mean(terms, masses), pulls)
-    return xp.where(spread > 1e-10 * mean**2, safe_divide(covariance, spread), _mean(losses, masses))
+    spread, covariance = _mean(centred**2, shares), _mean((terms - _mean(terms, shares)) * centred, shares)
+    return jnp.where(spread > _EQUAL_WEIGHTS * mean**2, safe_divide(covariance, spread), _mean(losses, shares))
 
 
-def controlled_mean(losses: Array, weights: Array, masses: Array, beta: Array | None = None) -> Influence:
-    beta = _best_beta(losses, weights, masses) if beta is None else beta
+def controlled_mean(losses: Array, weights: Array, shares: Array, beta: Array | None = None) -> Influence:
+    beta = _best_beta(losses, weights, shares) if beta is None else beta
     terms = weights * losses - beta * (weights - 1)
-    return _mean(terms, masses), terms
+    return _mean(terms, shares), terms
 
 
-def normal_quantile(level: Any) -> float:
-    """How many standard errors a two-sided interval at the static `level` reaches."""
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise ValueError(f"level is {level!r}. Pass a Python float between 0 and 1, such as 0.95.")
-    return NormalDist().inv_cdf((1 + float(level)) / 2)
+def augmented_mean(
+    residuals: Array, weights: Array, shares: Array, on_target: Array, target_shares: Array, groups: Array | None = None
+) -> tuple[Array, Array]:
+    """A model's mean on the target plus the weighted mean of its held-out residuals, and the standard error."""
+    correction, influence = normalized_mean(residuals, weights, shares)
+    errors = jnp.stack([standard_error(influence, shares, groups=groups), standard_error(on_target, target_shares)])
+    return _mean(on_target, target_shares) + correction, safe_norm(errors)
 
 
-def normal_interval(value: Array, variance: Array, level: float) -> Risk:
-    stderr = safe_sqrt(variance)
-    reach = normal_quantile(level) * stderr
-    return Risk(value, stderr, value - reach, value + reach)
+def normal_interval(value: Array, stderr: Array, quantile: Array | float) -> Risk:
+    return Risk(value, stderr, value - quantile * stderr, value + quantile * stderr)
 
 
-@jax.jit
-def _as_risk(fields: Array) -> Risk:
-    """One transfer to the device, where four would take longer than the estimate."""
-    return Risk(*fields)
+def _estimate(
+    losses: Array,
+    weights: Array,
+    kept: Array,
+    mean: Callable[..., Influence],
+    quantile: float,
+    fitted: int = 1,
+    **options: Any,
+) -> Risk:
+    value, influence = mean(losses, weights, normalized(kept), **options)
+    return normal_interval(value, standard_error(influence, normalized(kept), fitted), quantile)
 
 
-class _Rows:
-    """Checked losses and weights, with the equal masses of the rows that the mask keeps."""
+def _augmented(
+    losses: Array, weights: Array, kept: Array, on_source: Array, target: tuple[Array, Array], quantile: float
+) -> Risk:
+    found = augmented_mean(losses - on_source, weights, normalized(kept), target[0], normalized(target[1]))
+    return normal_interval(*found, quantile)
 
-    def __init__(self, losses: Any, weights: Any, mask: Any = None) -> None:
-        self.checks = Checks()
-        rows = len(Checks.per_row("losses", losses, None))
-        self.mask = self.checks.mask("mask", mask, rows)
-        self.given = self.checks.vector("losses", losses, rows, self.mask)
-        self.losses, self.weights = widen(self.given), widen(self.checks.weights(weights, rows, self.mask))
-        dtype = self.losses.dtype if namespace(self.losses, self.mask) is np else float_type(self.given)
-        self.masses = np.full(rows, 1 / rows, dtype) if self.mask is None else shares(self.mask, dtype)
 
-    def risk(self, value: Array, variance: Array, level: float) -> Risk:
-        risk = normal_interval(value, variance, level)
-        fields = namespace(value, variance).array([risk.value, risk.stderr, risk.lower, risk.upper])
-        return _as_risk(void_unless(self.checks.valid, fields.astype(float_type(self.given))))
+def _sampling_variance(
+    losses: Array, weights: Array, _: Array, masses: Array, n: Array, mean: Callable[..., Influence], **options: Any
+) -> Array:
+    value, terms = mean(losses, weights, normalized(masses), **options)
+    return _mean((terms - value) ** 2, normalized(masses)) / n
 
-    def estimate(self, estimator: Callable[..., Influence], level: float, fitted: int = 1, **options: Any) -> Risk:
-        value, influence = estimator(self.losses, self.weights, self.masses, **options)
-        return self.risk(value, variance_of_mean(influence, self.masses, fitted), level)
+
+class _Losses:
+    """Checked losses and weights."""
+
+    def __init__(self, losses: Any, weights: Any, mask: Any = None, *, any_scale: bool = False) -> None:
+        self.checks = checks = Checks()
+        losses = checks.per_row("losses", losses)
+        self.rows, self.dtype, self.mask = len(losses), float_type(losses), checks.mask(mask, len(losses), weights)
+        self.losses = checks.finite("losses", losses, self.mask)
+        self.weights = checks.weights(weights, self.rows, self.mask, any_scale=any_scale)
+
+    def padded(self, values: Numbers) -> Any:
+        return pad(values, padded_rows(self.losses), dtype=self.dtype)
+
+    def evaluate(self, core: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        kept = Table(self.losses, self.mask).padded_weight(padded_rows(self.losses), self.dtype)
+        return self.checks.run(core, self.padded(self.losses), self.padded(self.weights), kept, *args, **options)
+
+    def sampling_variance(self, mean: Callable[..., Influence], n: Any, probabilities: Any, **options: Any) -> Array:
+        masses = self.checks.weights(probabilities, self.rows, self.mask, "probabilities", any_scale=True)
+        n = self.checks.number("n", n, self.dtype, above=0)
+        return self.evaluate(_sampling_variance, self.padded(masses), n, mean=mean, **options)
 
 
 def importance_weighted(losses: Any, weights: Any, *, mask: Any = None, level: float = 0.95) -> Risk:
@@ -114,12 +140,13 @@ def importance_weighted(losses: Any, weights: Any, *, mask: Any = None, level: f
     >>> print(importance_weighted([1.0, 3.0], [0.5, 1.5]).value)
     2.5
     """
-    return _Rows(losses, weights, mask).estimate(weighted_mean, level)
+    return _Losses(losses, weights, mask).evaluate(_estimate, mean=weighted_mean, quantile=normal_quantile(level))
 
 
 def self_normalized(losses: Any, weights: Any, *, mask: Any = None, level: float = 0.95) -> Risk:
     """Σ w ℓ / Σ w, for weights on any scale."""
-    return _Rows(losses, weights, mask).estimate(normalized_mean, level)
+    given = _Losses(losses, weights, mask, any_scale=True)
+    return given.evaluate(_estimate, mean=normalized_mean, quantile=normal_quantile(level))
 
 
 def control_variate(losses: Any, weights: Any, beta: Any = None, *, mask: Any = None, level: float = 0.95) -> Risk:
@@ -128,18 +155,9 @@ def control_variate(losses: Any, weights: Any, beta: Any = None, *, mask: Any = 
     The correction is zero for weights that average 1 over these rows. It acts on true weights, on `Weights.ratio` at
     new rows, and within the folds of `cross_validate`.
     """
-    rows = _Rows(losses, weights, mask)
-    beta = rows.checks.number("beta", beta, float_type(rows.given))
-    return rows.estimate(controlled_mean, level, fitted=2 if beta is None else 1, beta=beta)
-
-
-def augmented_mean(
-    losses: Array, weights: Array, masses: Array, on_source: Array, on_target: Array, target_masses: Array
-) -> tuple[Array, Array]:
-    """The augmented estimate and its variance."""
-    correction, influence = normalized_mean(losses - on_source, weights, masses)
-    variance = variance_of_mean(influence, masses) + variance_of_mean(on_target, target_masses)
-    return _mean(on_target, target_masses) + correction, variance
+    given = _Losses(losses, weights, mask)
+    options = {"beta": given.checks.number("beta", beta, given.dtype), "fitted": 2 if beta is None else 1}
+    return given.evaluate(_estimate, mean=controlled_mean, quantile=normal_quantile(level), **options)
 
 
 def augmented(
@@ -159,41 +177,32 @@ def augmented(
         source_predictions: The predicted loss at each source row, from a fit that didn't see that row.
         target_predictions: The predicted loss at each target row.
     """
-    rows = _Rows(losses, weights, mask)
-    on_source = widen(rows.checks.vector("source_predictions", source_predictions, len(rows.losses), rows.mask))
-    on_target = widen(rows.checks.vector("target_predictions", target_predictions))
-    target_masses = np.full(len(on_target), 1 / len(on_target), on_target.dtype)
-    return rows.risk(
-        *augmented_mean(rows.losses, rows.weights, rows.masses, on_source, on_target, target_masses), level
-    )
+    given = _Losses(losses, weights, mask, any_scale=True)
+    on_source = given.checks.vector("source_predictions", source_predictions, given.rows, given.mask)
+    on_target = given.checks.vector("target_predictions", target_predictions)
+    rows = padded_rows(on_target)
+    target = pad(on_target, rows, dtype=given.dtype), Table(on_target).padded_weight(rows, given.dtype)
+    return given.evaluate(_augmented, given.padded(on_source), target, quantile=normal_quantile(level))
 
 
-def _sampling_variance(
-    estimator: Callable[..., Influence], losses: Any, weights: Any, n: Any, probabilities: Any, **options: Any
-) -> jax.Array:
-    rows = _Rows(losses, weights)
-    masses = widen(rows.checks.weights(probabilities, len(rows.losses), name="probabilities"))
-    masses = masses / masses.sum()
-    value, terms = estimator(rows.losses, rows.weights, masses, **options)
-    n = rows.checks.number("n", n, float_type(rows.given), above=0)
-    return rows.checks.result(_mean((terms - value) ** 2, masses) / n, rows.given)
-
-
-def target_variance(losses: Any, n: Any, *, probabilities: Any = None) -> jax.Array:
+def target_variance(losses: Any, n: Any, *, probabilities: Any = None) -> Array:
     """E_target[(ℓ − R)²] / n: the sampling variance of the mean loss on n labelled target rows.
 
     The expectation is over the given `losses`: a large sample, or quadrature nodes with their `probabilities`.
     """
-    return _sampling_variance(weighted_mean, losses, None, n, probabilities)
+    return _Losses(losses, None).sampling_variance(weighted_mean, n, probabilities)
 
 
-def importance_weighted_variance(losses: Any, weights: Any, n: Any, *, probabilities: Any = None) -> jax.Array:
+def importance_weighted_variance(losses: Any, weights: Any, n: Any, *, probabilities: Any = None) -> Array:
     """E_source[(ℓw − R)²] / n, with the expectation taken as in `target_variance`."""
-    return _sampling_variance(weighted_mean, losses, weights, n, probabilities)
+    return _Losses(losses, weights).sampling_variance(weighted_mean, n, probabilities)
 
 
 def control_variate_variance(
     losses: Any, weights: Any, n: Any, beta: Any = None, *, probabilities: Any = None
-) -> jax.Array:
+) -> Array:
     """E_source[(ℓw − β(w − 1) − R)²] / n, for the best β or a given one. Estimating β from the n rows adds to it."""
-    return _sampling_variance(controlled_mean, losses, weights, n, probabilities, beta=beta)
+    given = _Losses(losses, weights)
+    return given.sampling_variance(
+        controlled_mean, n, probabilities, beta=given.checks.number("beta", beta, given.dtype)
+    )

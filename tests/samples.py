@@ -40,3 +40,12 @@ def share_effective(weights):
 
 def directional_derivative(function, point, direction, step=1e-5):
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def narrowed(seed=0):
+    """600 rows of each sample, with y = x₀² + x₁ + noise and a target narrowed to x₀ near 0.8."""
+    rng = np.random.default_rng(seed)
+    x, x_target = rng.normal(size=(2, 600, 4))
+    x_target[:, 0] = 0.5 * x_target[:, 0] + 0.8
+    y, y_target = (rows[:, 0] ** 2 + rows[:, 1] + 0.3 * rng.normal(size=600) for rows in (x, x_target))
+    return x, y, x_target, y_target

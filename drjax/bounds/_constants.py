@@ -3,14 +3,15 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array, float_type
-from drjax.base.checks import Checks, limit_rows
-from drjax.base.model import Model, map_features
-from drjax.base.pytrees import pytree
-from drjax.base.results import effective_rows, void_unless
-from drjax.kernels.products import Expansion
-from drjax.solvers.linalg import eigh
+from drjax._base.arithmetic import effective_rows
+from drjax._base.pytrees import pytree
+from drjax._inputs.arrays import Numbers, float_type
+from drjax._inputs.checks import Checks, limit_rows
+from drjax._inputs.model import Model, map_features
+from drjax.kernels._products import Expansion
+from drjax.solvers._linalg import eigh
 
 MAX_ROWS = 8192
 
@@ -38,16 +39,16 @@ def _expansion(model: Model) -> Expansion:
     return expansion
 
 
-def _kernel_problem(x: Array, models: list[Model]) -> tuple[Array, Array, list[Array], list[Array]]:
+def _kernel_problem(x: Numbers, models: list[Model]) -> tuple[Array, Array, list[Array], list[Array]]:
     limit_rows("bounds.constants for a kernel", len(x), MAX_ROWS, "Pass a subsample of the rows.")
     expansions = [_expansion(model) for model in models]
-    scaled = models[0].inputs.scaler(map_features(models[0].inputs.features, x))
+    scaled = models[0].inputs.scaler(models[0].inputs.centred(x, len(x)))
     gram = expansions[0].kernel(scaled, scaled)
     squares = [(f.coef * (f.kernel(f.centres, f.centres) @ f.coef)).sum() for f in expansions]
     return jnp.diagonal(gram), gram, squares, [f.offset for f in expansions]
 
 
-def _linear_problem(x: Array, models: list[Any]) -> tuple[Array, Array | None, list[Array], list[Array]]:
+def _linear_problem(x: Numbers, models: list[Any]) -> tuple[Array, Array | None, list[Array], list[Array]]:
     rows = jnp.asarray(map_features(models[0].inputs.features, x), float_type(x))
     first, second, corrected = models
     coefs = first.coef, second.coef, corrected.coef - first.coef
@@ -64,8 +65,8 @@ def constants(x: Any, weights: Any, unweighted: Model, weighted: Model, doubly_r
     underestimate the true bound. The condition number is infinite where K is singular to rounding.
     """
     checks, models = Checks(), [unweighted, weighted, doubly_robust]
-    x, _ = checks.rows("x", x)
-    weights = jnp.asarray(checks.weights(weights, len(x)), float_type(x))
+    x, _ = checks.table("x", x)
+    weights = jnp.asarray(checks.weights(weights, len(x), None), float_type(x))
     linear = all(hasattr(model, "coef") for model in models)
     diagonal, gram, squares, offsets = (_linear_problem if linear else _kernel_problem)(x, models)
     has_intercept = sum(abs(offset).sum() for offset in offsets) > 0
@@ -87,4 +88,4 @@ def constants(x: Any, weights: Any, unweighted: Model, weighted: Model, doubly_r
         nu_dr=nu_dr,
         prior_norm=jnp.linalg.norm(unweighted(x)),
     )
-    return void_unless(checks.valid, measured)
+    return checks.void(measured)

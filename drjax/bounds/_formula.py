@@ -6,9 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax.numpy as jnp
 
-from drjax.base.arrays import float_type, is_traced
-from drjax.base.checks import Checks, as_array
-from drjax.base.results import void_unless
+from drjax._inputs.arrays import float_type
+from drjax._inputs.checks import Checks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,15 +20,14 @@ def formula(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
         checks = Checks()
-        values = {name: as_array(name, value) for name, value in kwargs.items()}
+        values = {name: checks.array(name, value) for name, value in kwargs.items()}
         dtype = float_type(*(values[name] for name, value in kwargs.items() if hasattr(value, "dtype")))
         for name, value in values.items():
             wanted = "positive" if name in _POSITIVE else "non-negative"
             checks.require(value > 0 if name in _POSITIVE else value >= 0, f"{name} is out of range. Keep it {wanted}.")
         if "delta" in values:
             checks.require(values["delta"] < 1, "delta is 1 or more. Pass a probability, such as 0.05.")
-        arrays: Any = {name: jnp.asarray(value, dtype) for name, value in values.items()}
-        result = function(*args, **arrays)
-        return void_unless(checks.valid, result) if is_traced(checks.valid) else result
+        arrays: Any = checks.place({name: jnp.asarray(value, dtype) for name, value in values.items()})
+        return checks.void(function(*args, **arrays))
 
     return checked

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
 
-from drjax.base.arrays import Array
 from drjax.bounds._formula import formula
 from drjax.bounds._lemmas import (
     embedding_error,
@@ -38,7 +39,7 @@ def metatheorem(*, stability: Array, deviation: Array) -> Terms:
 
 @formula
 def unweighted_risk(
-    *, m: Array, nu: Array, trace: Array, epsilon: Array, delta: Array, lipschitz: Array = 1.0
+    *, m: Array, nu: Array, trace: Array, epsilon: Array, delta: Array, lipschitz: ArrayLike = 1.0
 ) -> Terms:
     """Theorem 2: the unweighted fit's excess target risk, for ‖p − q‖₁ ≤ ε. Its shift term never vanishes."""
     return Terms(
@@ -57,8 +58,8 @@ def prm_weighted_risk(
     trace: Array,
     penalty: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 3: the weighted fit's excess target risk with PRM's weights."""
     shared = {"m": m, "eta": eta, "delta": delta / 2, "lipschitz": lipschitz}
@@ -79,8 +80,8 @@ def prm_doubly_robust_risk(
     penalty: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 4: the doubly robust fit's excess target risk with PRM's weights."""
     shared = {"m": m, "eta": eta, "delta": delta / 3, "lipschitz": lipschitz}
@@ -100,8 +101,8 @@ def kmm_weighted_risk(
     trace: Array,
     penalty: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 5: the weighted fit's excess target risk with KMM's weights, by stability."""
     shared = {"m": m, "eta": eta, "delta": delta / 2, "lipschitz": lipschitz}
@@ -122,8 +123,8 @@ def kmm_doubly_robust_risk(
     penalty: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 6: the same for the doubly robust fit. As printed, the prior's term is half of Theorem 4's."""
     shared = {"m": m, "eta": eta, "delta": delta / 3, "lipschitz": lipschitz}
@@ -144,8 +145,8 @@ def embedding_deviation(
     trace: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 7: the largest gap between the KMM-weighted and the target risk, within ν of the prior."""
     noise = (2 + jnp.sqrt(2 * jnp.log(2 / delta))) / jnp.sqrt(m_eff)
@@ -165,8 +166,8 @@ def embedding_weighted_risk(
     nu: Array,
     trace: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 8: the weighted fit's excess target risk with KMM's weights, by mean embedding. It doesn't split δ."""
     gap = embedding_deviation(
@@ -195,8 +196,8 @@ def embedding_doubly_robust_risk(
     trace: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: Array = 1.0,
-    lipschitz: Array = 1.0,
+    kappa: ArrayLike = 1.0,
+    lipschitz: ArrayLike = 1.0,
 ) -> Terms:
     """Theorem 9: the same for the doubly robust fit."""
     gap = embedding_deviation(

@@ -1,103 +1,158 @@
-"""What the three estimators share: reading tables, and estimating the weights."""
+"""What the three estimators share: reading tables, and keeping the weights and their diagnostics."""
 
-from typing import Any, ClassVar
+import inspect
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from drjax.base.arrays import mean_one
-from drjax.base.checks import Checks
-from drjax.base.results import Weights, effective_rows
-from drjax.diagnostics import Diagnostics, diagnose, name_columns
-from drjax.estimators._frames import FrameEncoder
-from drjax.workflow.weighting import resolve_weights, uniform_weights
+from drjax._base.results import Weights
+from drjax._inputs.checks import Checks
+from drjax._inputs.tables import column_names
+from drjax._inputs.warnings import OverlapWarning, warn
+from drjax._survey.overlap import UNSEEN_SHARE
+from drjax.diagnostics import Diagnostics, diagnose
+from drjax.estimators._frames import Encoded, FrameEncoder, as_pandas
+from drjax.estimators._shift_pipeline import ShiftPipeline
 
 _FLOATS = [np.float64, np.float32]
+
+
+class Samples(NamedTuple):
+    """Both tables as numbers, with their rows' weights. `partly_new` says that much of the target is unlike the source."""
+
+    x: Any
+    x_target: Any
+    sample_weight: np.ndarray | None
+    target_weight: np.ndarray | None
+    partly_new: bool
 
 
 def _as_table(X: Any) -> Any:
     return X.to_frame() if hasattr(X, "to_frame") else X
 
 
-class ShiftEstimator(BaseEstimator):
-    # With metadata routing on, the target reaches `fit` without being asked for.
-    __metadata_request__fit: ClassVar = {"X_target": True}
+def _read_weight(name: str, weight: Any, rows: int) -> np.ndarray | None:
+    """None if the rows count equally."""
+    if weight is None:
+        return None
+    values = np.asarray(
+        Checks().weights(np.full(rows, weight) if np.isscalar(weight) else weight, rows, None, name), float
+    )
+    return values if np.ptp(values) > 0 else None
 
+
+def _counted(table: pd.DataFrame, weight: np.ndarray | None) -> pd.DataFrame:
+    return table if weight is None else table[weight > 0]
+
+
+def _refuse_a_target_that_skipped_the_transformers(estimator: BaseEstimator) -> None:
+    """Nothing in the rows shows it, so this looks for a `Pipeline` among the callers."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        pipeline = frame.f_locals.get("self") if frame.f_code.co_name == "fit" else None
+        if isinstance(pipeline, Pipeline) and not isinstance(pipeline, ShiftPipeline):
+            transforms = any(step not in (None, "passthrough") for _, step in pipeline.steps[:-1])
+            if transforms and "X_target" not in (pipeline.transform_input or ()):
+                raise ValueError(
+                    f"X_target reached {type(estimator).__name__} without going through its Pipeline's transformers. "
+                    'Use drjax.estimators.ShiftPipeline, or metadata routing with transform_input=["X_target"].'
+                )
+
+
+class ShiftEstimator(BaseEstimator):
     weights: Any
     random_state: Any
+    encoder_: FrameEncoder | None
 
     def _key(self) -> Any:
         if self.random_state is None:
             return None
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _read_samples(self, X: Any, X_target: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """Both tables as numbers. Only frames may have missing cells."""
-        X, X_target = _as_table(X), _as_table(X_target)
-        if hasattr(X, "columns"):
-            self.encoder_ = FrameEncoder(X=X, **({} if X_target is None else {"X_target": X_target}))
-            validate_data(self, X, skip_check_array=True)
-            x = check_array(self.encoder_.transform("X", X), ensure_min_samples=2)
-        else:
-            self.encoder_ = None  # type: ignore[assignment]
-            x = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
-        if X_target is None:
-            return x, None
-        x_target = self.encoder_.transform("X_target", X_target) if self.encoder_ else X_target
-        return x, Checks().samples(x, x_target, names=("X", "X_target"))[1][0]
-
-    def _read(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "weights_")
-        if self.encoder_ is None:
-            return validate_data(self, X, dtype=_FLOATS, reset=False)
-        return self.encoder_.transform("X", _as_table(X))
-
-    def _estimate_weights(self, x: np.ndarray, x_target: np.ndarray | None, sample_weight: np.ndarray) -> Weights:
-        """The ratio of the target to the source as `sample_weight` defines it, so that the two multiply."""
+    def _read_samples(self, X: Any, X_target: Any, sample_weight: Any, target_weight: Any) -> Samples:
+        """Only frames may have missing cells."""
         if not isinstance(self.weights, str) and not callable(self.weights):
             raise ValueError("weights must be a name from drjax.weights or a function. Pass an array as sample_weight.")
-        if x_target is None:
-            return uniform_weights(Checks(), x, None)
-        source = x[sample_weight > 0]
-        if np.ptp(sample_weight[sample_weight > 0]) > 0:
-            # Systematic resampling turns the weighted source into an unweighted one.
-            edges = np.cumsum(sample_weight) / sample_weight.sum()
-            source = x[np.searchsorted(edges, (np.arange(len(source)) + 0.5) / len(source))]
-        samples = {"x_source": source, "x_target": x_target, "source_mask": None, "target_mask": None}
-        found = resolve_weights(Checks(), self.weights, samples, self._key())[0]
-        if np.array_equal(source, x):
-            return found
-        values = np.asarray(found.ratio(x))
-        return Weights(values / values.mean(), found.ratio, found.info, found.outside, found.settings)
+        if X_target is not None:
+            _refuse_a_target_that_skipped_the_transformers(self)
+        elif target_weight is not None:
+            raise ValueError("target_weight has no rows to weigh. Also pass X_target.")
+        X, X_target = _as_table(X), _as_table(X_target)
+        if (columns := column_names("X", X)) is not None:
+            return self._read_frames(as_pandas("X", X, columns), X_target, sample_weight, target_weight)
+        self.encoder_ = None
+        x = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
+        if X_target is not None:
+            X_target = Checks().like("X_target", X_target, "X", x, at_least=2).x
+            target_weight = _read_weight("target_weight", target_weight, len(X_target))
+        return Samples(x, X_target, _read_weight("sample_weight", sample_weight, len(x)), target_weight, False)
 
-    def _keep_weights(
-        self, x: np.ndarray, x_target: np.ndarray | None, found: Weights, sample_weight: np.ndarray
-    ) -> None:
-        self.weights_ = mean_one(np.asarray(found.values) * sample_weight)
-        self.effective_sample_size_ = float(effective_rows(self.weights_))
-        self._samples = None if x_target is None else (x, x_target, self._key())
+    def _read_frames(self, X: pd.DataFrame, X_target: Any, sample_weight: Any, target_weight: Any) -> Samples:
+        sample_weight = _read_weight("sample_weight", sample_weight, len(X))
+        counted = {"X": _counted(X, sample_weight)}
+        if X_target is not None:
+            X_target = as_pandas("X_target", X_target, tuple(X.columns))
+            target_weight = _read_weight("target_weight", target_weight, len(X_target))
+            counted["X_target"] = _counted(X_target, target_weight)
+        self.encoder_ = encoder = FrameEncoder(**counted)
+        validate_data(self, X, skip_check_array=True)
+        # With names, so that warnings and diagnostics can speak in them.
+        x = pd.DataFrame(
+            check_array(encoder.transform("X", X), ensure_min_samples=2),
+            columns=pd.Index(encoder.names, object),
+            copy=False,
+        )
+        if X_target is None:
+            return Samples(x, None, sample_weight, None, False)
+        target = encoder.encode("X_target", X_target)
+        share = np.average(target.new, weights=target_weight)
+        if share >= UNSEEN_SHARE:
+            warn(
+                f"{share:.0%} of X_target has a value that the source lacks, such as {target.example}, so there is no overlap there.",
+                OverlapWarning,
+            )
+        return Samples(
+            x, Checks().table("X_target", target.x, at_least=2).x, sample_weight, target_weight, share >= UNSEEN_SHARE
+        )
+
+    def _read(self, X: Any) -> Encoded:
+        check_is_fitted(self, "weights_")
+        if self.encoder_ is None:
+            x = validate_data(self, X, dtype=_FLOATS, reset=False)
+            return Encoded(x, np.zeros(len(x), bool), "")
+        rows = self.encoder_.encode("X", _as_table(X))
+        if rows.new.any():
+            warn(
+                f"{rows.new.sum():,} row(s) have a value that the source lacks, such as {rows.example}. Their results are guesses.",
+                OverlapWarning,
+            )
+        return rows
+
+    def _keep_weights(self, samples: Samples, found: Weights) -> None:
+        values = np.asarray(found.values, float) * (1 if samples.sample_weight is None else samples.sample_weight)
+        self.weights_ = values / values.mean()
+        self.effective_sample_size_ = float(len(values) / np.mean(self.weights_**2))
+        self._undiagnosed = None if samples.x_target is None else (samples, found, self._key())
         self._diagnostics: Diagnostics | None = None
 
     @property
     def diagnostics_(self) -> Diagnostics | None:
         """Computed on first use, as it can take longer than the fit."""
-        if self._samples is not None:
-            x, x_target, key = self._samples
-            diagnostics = diagnose(x, x_target, self.weights_, key=key)
-            self._diagnostics = name_columns(diagnostics, self.encoder_.names if self.encoder_ else None)
-            self._samples = None
+        if self._undiagnosed is not None:
+            samples, found, key = self._undiagnosed
+            self._diagnostics = diagnose(
+                samples.x, samples.x_target, found, target_weight=samples.target_weight, key=key
+            )
+            self._undiagnosed = None
         return self._diagnostics
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle holds the diagnostics, and not the rows that they come from.
         getattr(self, "diagnostics_", None)
         return super().__getstate__()
-
-
-def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
-    scalar = np.isscalar(sample_weight)
-    values = np.full(rows, sample_weight) if scalar else sample_weight
-    return mean_one(Checks().weights(values, rows, name="sample_weight"))

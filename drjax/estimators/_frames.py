@@ -1,65 +1,69 @@
 """Data frames to numbers: one-hot categories, dates as seconds, and missing cells imputed and flagged."""
 
-import numbers
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
 
-from drjax.base.checks import align_columns
+from drjax._inputs.tables import align_columns, column_names
+from drjax.estimators._columns import TEXT, BadColumn, Levels, find_kind, read_numbers
 
 MAX_CATEGORIES = 100
-_MISSING = "missing"
-Reader = Callable[[pd.Series], np.ndarray]
+# With so many rows alone in their category, as in a column of names, a new category is an ordinary event.
+_OPEN_ROWS, _OPEN_SHARE = 5, 0.02
 
 
-def _as_numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind in "mM" and column.notna().any():
-        raise ValueError("dates are not numbers")
-    if column.dtype.kind not in "biuf":
-        column = pd.to_numeric(column.astype(object).where(column.notna(), np.nan))
-    return column.to_numpy(dtype=float, na_value=np.nan)
+class Encoded(NamedTuple):
+    """The numbers, the rows that hold a value unlike any in the source, and that value and its column, in words."""
+
+    x: np.ndarray
+    new: np.ndarray
+    example: str
 
 
-def _as_dates(column: pd.Series) -> np.ndarray:
-    dates = column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
-    if dates.dtype.kind in "iuf" and dates.notna().any():
-        raise ValueError("numbers are not dates")
-    return _as_durations(pd.to_datetime(dates, utc=True, format="ISO8601") - pd.Timestamp(0, unit="s", tz="UTC"))
+class _Numeric:
+    def __init__(self, name: Any, kind: str, columns: list[np.ndarray]) -> None:
+        values = np.concatenate(columns)
+        self.kind, self.flagged, self.source_has_gaps = kind, np.isnan(values).any(), np.isnan(columns[0]).any()
+        self.median = 0.0 if np.isnan(values).all() else np.nanmedian(values)
+        self.names = [name, f"{name} missing"][: 1 + self.flagged]
+
+    def encode(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        values = read_numbers(column, self.kind)
+        missing = np.isnan(values)
+        return np.stack(
+            [np.where(missing, self.median, values), missing][: len(self.names)], axis=1
+        ), missing & ~self.source_has_gaps
 
 
-def _as_durations(column: pd.Series) -> np.ndarray:
-    return pd.to_timedelta(column).dt.total_seconds().to_numpy(dtype=float, na_value=np.nan)
+class _Categorical:
+    def __init__(self, name: Any, levels: Levels, columns: list[np.ndarray]) -> None:
+        self.levels, self.in_source, counts = levels, Counter(columns[0]), Counter(np.concatenate(columns))
+        alone = sum(times == 1 for times in self.in_source.values())
+        self.open = alone >= max(_OPEN_ROWS, _OPEN_SHARE * len(columns[0]))
+        # Ties are broken by name. The order of the rows would favour the source's categories, and so invent a shift.
+        common = sorted(
+            (level for level in counts if counts[level] > 1), key=lambda level: (-counts[level], level or "")
+        )
+        common = common if len(common) == len(counts) <= MAX_CATEGORIES else common[: MAX_CATEGORIES - 1]
+        self.positions = {
+            level: index for index, level in enumerate(sorted(common, key=lambda level: (level is None, level)))
+        }
+        self.names = [f"{name}={'missing' if level is None else level}" for level in self.positions]
+        self.names += [f"{name}=other"] * (len(common) < len(counts))
+
+    def encode(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        cells = self.levels.read(column)
+        positions = np.array([self.positions.get(level, len(self.positions)) for level in cells])
+        new = np.array([not self.open and level not in self.in_source for level in cells])
+        return positions[:, None] == np.arange(len(self.names)), new
 
 
-def _as_times(column: pd.Series) -> np.ndarray:
-    return _as_durations(column.map(str, na_action="ignore"))
-
-
-def _category_name(value: Any) -> str:
-    # A missing cell elsewhere in the column turns the code 1 into 1.0.
-    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()
-    return str(int(value)) if whole else str(value)  # type: ignore[call-overload]
-
-
-def _as_categories(column: pd.Series) -> np.ndarray:
-    codes, values = pd.factorize(column)
-    return np.array([*map(_category_name, values), None], dtype=object)[codes]
-
-
-_READERS: dict[str, Reader] = {
-    **dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"), _as_numbers),
-    **dict.fromkeys(("datetime64", "datetime", "date", "period"), _as_dates),
-    **dict.fromkeys(("timedelta64", "timedelta"), _as_durations),
-    "time": _as_times,
-}
-
-
-def _as_pandas(name: str, table: Any, columns: tuple[Any, ...]) -> pd.DataFrame:
-    if not hasattr(table, "columns"):
+def as_pandas(name: str, table: Any, columns: tuple[Any, ...]) -> pd.DataFrame:
+    if column_names(name, table) is None:
         array = np.asarray(table, dtype=object)
         if array.shape[1:] != (len(columns),):
             raise ValueError(f"{name} has shape {array.shape}. Pass a frame with the columns {list(columns)}.")
@@ -67,65 +71,64 @@ def _as_pandas(name: str, table: Any, columns: tuple[Any, ...]) -> pd.DataFrame:
     table = align_columns(name, table, columns)
     if len(table) == 0 or not columns:
         raise ValueError(f"{name} is empty. Pass at least one row and one column.")
-    if len(set(columns)) < len(columns):
-        raise ValueError(f"{name} repeats a column name in {list(columns)}. Give each column its own.")
-    return (
-        table
-        if isinstance(table, pd.DataFrame)
-        else pd.DataFrame({column: table[column].to_numpy() for column in columns})
+    if isinstance(table, pd.DataFrame):
+        return table
+    if hasattr(table, "column_names"):
+        return table.to_pandas()
+    # polars needs pyarrow for `to_pandas`.
+    categorical = [column for column in columns if str(table[column].dtype).startswith(("Categorical", "Enum"))]
+    return pd.DataFrame({column: table[column].to_numpy() for column in columns}).astype(
+        dict.fromkeys(categorical, "category")
     )
+
+
+@contextmanager
+def _naming(table: str, column: Any) -> Iterator[None]:
+    try:
+        yield
+    except BadColumn as error:
+        raise ValueError(f"{table}'s column {column!r} {error}") from None
+
+
+def _learn(column: Any, tables: dict[str, pd.Series]) -> _Numeric | _Categorical:
+    first, known = next(((name, own) for name, own in tables.items() if own.notna().any()), next(iter(tables.items())))
+    with _naming(first, column):
+        kind = find_kind(known)
+    levels, columns = Levels(known if kind == TEXT else known[:0]), []
+    for name, own in tables.items():
+        with _naming(name, column):
+            columns.append(levels.read(own) if kind == TEXT else read_numbers(own, kind))
+    return _Categorical(column, levels, columns) if kind == TEXT else _Numeric(column, kind, columns)
 
 
 class FrameEncoder:
     """Learns each column's kind from the source, and the categories and medians from all the frames it is given."""
 
     def __init__(self, **frames: Any) -> None:
-        first = next(iter(frames.values()))
-        self.columns = tuple(first.columns)
-        tables = [_as_pandas(name, frame, self.columns) for name, frame in frames.items()]
-        self.readers: dict[Any, Reader] = {}
-        for column in self.columns:
-            known = next((table[column] for table in tables if table[column].notna().any()), tables[0][column])
-            self.readers[column] = _READERS.get(pd.api.types.infer_dtype(known), _as_categories)
-
-        self.transformers: dict[Any, Any] = {}
+        self.columns = column_names(*next(iter(frames.items()))) or ()
+        tables = {name: as_pandas(name, frame, self.columns) for name, frame in frames.items()}
+        self.encoders = {
+            column: _learn(column, {name: own[column] for name, own in tables.items()}) for column in self.columns
+        }
         names: list[Any] = []
-        for column, reader in self.readers.items():
-            values = np.concatenate(
-                [self._read(name, table, column) for name, table in zip(frames, tables, strict=True)]
-            )
-            if reader is _as_categories:
-                transformer = OneHotEncoder(
-                    sparse_output=False,
-                    handle_unknown="infrequent_if_exist",
-                    min_frequency=2,
-                    max_categories=MAX_CATEGORIES,
-                ).fit(values)
-                rare = transformer.infrequent_categories_[0]
-                common = [value for value in transformer.categories_[0] if rare is None or value not in set(rare)]
-                names += [f"{column}={_MISSING if value is None else value}" for value in common]
-                names += [] if rare is None else [f"{column}=other"]
-            else:
-                transformer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True).fit(values)
-                names += [column, f"{column} {_MISSING}"][: 1 + len(transformer.indicator_.features_)]
-            self.transformers[column] = transformer
+        for name in (name for encoder in self.encoders.values() for name in encoder.names):
+            names.append(f"{name} ({len(names)})" if name in names else name)
         self.names = tuple(names)
 
-    def _read(self, name: str, table: pd.DataFrame, column: Any) -> np.ndarray:
-        try:
-            values = self.readers[column](table[column])
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{name}'s column {column!r} isn't of the same kind as the source's ({error}). Convert it."
-            ) from None
-        if values.dtype.kind == "f" and np.isinf(values).any():
-            raise ValueError(f"{name}'s column {column!r} has infinite values. Replace them, for instance by NaN.")
-        return values[:, None]
+    def encode(self, name: str, frame: Any) -> Encoded:
+        table, parts, new = as_pandas(name, frame, self.columns), [], []
+        for column, encoder in self.encoders.items():
+            with _naming(name, column):
+                part, unknown = encoder.encode(table[column])
+            parts.append(part)
+            new.append(unknown)
+        worst = int(np.sum(new, axis=1).argmax())
+        value = table[self.columns[worst]].iloc[new[worst].argmax()]
+        return Encoded(
+            np.concatenate(parts, axis=1, dtype=float),
+            np.any(new, axis=0),
+            f"{value!r} in column {self.columns[worst]!r}",
+        )
 
     def transform(self, name: str, frame: Any) -> np.ndarray:
-        table = _as_pandas(name, frame, self.columns)
-        parts = [
-            np.asarray(transformer.transform(self._read(name, table, column)))
-            for column, transformer in self.transformers.items()
-        ]
-        return np.concatenate(parts, axis=1)
+        return self.encode(name, frame).x

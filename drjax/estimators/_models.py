@@ -13,11 +13,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from drjax import conformal
-from drjax.base.checks import choice
+from drjax._fit.fitting import fit
+from drjax._fit.result import describe
+from drjax._inputs.checks import choice
 from drjax.estimators import _foreign
-from drjax.estimators._base import ShiftEstimator, read_sample_weight
-from drjax.workflow.fitting import fit
-from drjax.workflow.result import describe
+from drjax.estimators._base import Samples, ShiftEstimator
+from drjax.estimators._frames import Encoded
+
+_FAR_LABELS = 1e3  # standard deviations from 0
+_FAR_CELLS = 0.5  # of the source's range, beyond it
 
 
 class _DoublyRobust(ShiftEstimator):
@@ -40,28 +44,27 @@ class _DoublyRobust(ShiftEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
-    def _fit(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        x_target: np.ndarray | None,
-        sample_weight: Any,
-        learner: Any,
-        **options: Any,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _fit(self, samples: Samples, y: np.ndarray, learner: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """Gives the held-out scores, and the rows that they belong to."""
-        check_consistent_length(x, y)
-        sample_weight = read_sample_weight(sample_weight, len(x))
-        found = self._estimate_weights(x, x_target, sample_weight)
-        options |= {"selection": self.selection, "sample_weight": sample_weight, "mask": sample_weight > 0}
-        result = fit(x, y, x_target, learner, found, self._key(), **(options | (self.learner_options or {})))
-        self._keep_weights(x, x_target, found, sample_weight)
-        self.result_ = dataclasses.replace(result, samples={})
-        self.risk_ = jax.tree.map(float, result.risk)
+        x, x_target, sample_weight, target_weight, partly_new = samples
+        options |= {"selection": self.selection, "sample_weight": sample_weight, "target_weight": target_weight}
+        result = fit(x, y, x_target, learner, self.weights, self._key(), **(options | (self.learner_options or {})))
+        self._keep_weights(samples, result.weights)
+        risk = jax.tree.map(float, result.risk)
+        self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk
+        self.result_ = dataclasses.replace(result, samples={}, risk=self.risk_)
         self.choice_ = result.choice if x_target is not None else "Kept the unweighted model: no target was given."
+        counted = np.asarray(x) if sample_weight is None else np.asarray(x)[sample_weight > 0]
+        margin = _FAR_CELLS * np.ptp(counted, axis=0)
+        self._limits = counted.min(axis=0) - margin, counted.max(axis=0) + margin
         held = jax.tree.map(np.asarray, result.held_out)
-        self._calibration_weights = self.weights_[held.index[held.mask]] + 1e-12
+        self._calibration_weights = held.weights[held.mask]
         return held.scores[held.mask], held.index[held.mask]
+
+    def _new_weights(self, rows: Encoded) -> np.ndarray:
+        """The ratio, except that a row unlike any in the source outweighs them all, and so gets no finite limit."""
+        far = rows.new | ((rows.x < self._limits[0]) | (rows.x > self._limits[1])).any(axis=1)
+        return np.where(far, 1e6 * self._calibration_weights.sum(), self.result_.weights.ratio(rows.x))
 
     def _scores(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.result_.model(x), float)
@@ -97,21 +100,34 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None) -> Self:
-        """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        target_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit.
+
+        The rows' weights and `groups` are as in `drjax.fit`.
+        """
         if isinstance(self.learner, str) and self.learner in ("logistic", "svm"):
             raise ValueError(f"learner is {self.learner!r}, a classifier. Use DoublyRobustClassifier.")
         self._require_labels(y)
-        x, x_target = self._read_samples(X, X_target)
+        samples = self._read_samples(X, X_target, sample_weight, target_weight)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         # Predictions are float32, so labels are fitted about an offset that is kept here in float64.
-        far = np.abs(y.mean(axis=0)) > 1e3 * y.std(axis=0)
-        self._label_offset = far * y.mean(axis=0)
+        check_consistent_length(samples.x, y)
+        counted = y if samples.sample_weight is None else y[samples.sample_weight > 0]
+        self._label_offset = counted.mean(axis=0) * (abs(counted.mean(axis=0)) > _FAR_LABELS * counted.std(axis=0))
         y = y - self._label_offset
-        foreign = hasattr(self.learner, "get_params")
-        learner, options = (_foreign.ForeignLearner(self.learner), _foreign.OPTIONS) if foreign else (self.learner, {})
-        flat = y[:, 0] if y.shape[1:] == (1,) else y
-        scores, rows = self._fit(x, flat, x_target, sample_weight, learner, **options)
+        learner, options = self.learner, {}
+        if hasattr(learner, "get_params"):
+            learner, options = _foreign.ForeignLearner(learner, self._label_offset), _foreign.OPTIONS
+        scores, rows = self._fit(samples, y[:, 0] if y.shape[1:] == (1,) else y, learner, groups=groups, **options)
         self._residuals = y[rows] - scores.reshape(-1, *y.shape[1:])
         return self
 
@@ -119,15 +135,15 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         return self._scores(x).reshape(len(x), *self._residuals.shape[1:]) + self._label_offset
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._predict(self._read(X))
+        return self._predict(self._read(X).x)
 
     def predict_interval(self, X: Any, alpha: float = 0.1) -> np.ndarray:
         """Limits, on a last axis of two, that hold a target row's label with chance about 1 − alpha.
 
         They are weighted conformal intervals from held-out residuals, and are infinite far from the source.
         """
-        x = self._read(X)
-        predictions, ratio = self._predict(x), self.result_.weights.ratio(x)
+        rows = self._read(X)
+        predictions, ratio = self._predict(rows.x), self._new_weights(rows)
         outputs = np.abs(self._residuals).reshape(len(self._residuals), -1).T
         reach = np.stack(
             [conformal.quantile(output, self._calibration_weights, ratio, alpha) for output in outputs], axis=1
@@ -155,12 +171,25 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
             learner, weights=weights, selection=selection, learner_options=learner_options, random_state=random_state
         )
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_target: Any = None) -> Self:
-        """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        target_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit.
+
+        The rows' weights and `groups` are as in `drjax.fit`.
+        """
         choice("learner", self.learner, dict.fromkeys(("logistic", "svm", "mlp")))
         self._require_labels(y)
-        x, x_target = self._read_samples(X, X_target)
+        samples = self._read_samples(X, X_target, sample_weight, target_weight)
         y = column_or_1d(np.asarray(y), warn=True)
+        check_consistent_length(samples.x, y)
         if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
             raise ValueError("y has missing (NaN) or infinite labels. Drop those rows.")
         y = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
@@ -168,7 +197,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class. Pass rows of at least two.")
-        scores, rows = self._fit(x, codes, x_target, sample_weight, self.learner, classes=len(self.classes_))
+        scores, rows = self._fit(samples, codes, self.learner, groups=groups, classes=len(self.classes_))
         # Margins aren't logits, so the SVM's are scaled to fit the held-out labels.
         scales = np.geomspace(0.1, 10, 41) if self.learner == "svm" else np.ones(1)
         fits = [log_softmax(scale * _logits(scores), axis=1)[np.arange(len(rows)), codes[rows]] for scale in scales]
@@ -180,7 +209,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         return softmax(self._logit_scale * _logits(scores), axis=1)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._scores(self._read(X))
+        return self._scores(self._read(X).x)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._probabilities(self.decision_function(X))
@@ -191,8 +220,8 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
     def predict_set(self, X: Any, alpha: float = 0.1) -> np.ndarray:
         """Booleans of shape (rows, classes): sets that hold a target row's class with chance about 1 − alpha."""
-        x = self._read(X)
-        new = self._probabilities(self._scores(x)), self.result_.weights.ratio(x)
+        rows = self._read(X)
+        new = self._probabilities(self._scores(rows.x)), self._new_weights(rows)
         return np.asarray(conformal.sets(*self._calibration, self._calibration_weights, *new, alpha))
 
 

@@ -5,8 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from drjax.estimators._base import ShiftEstimator, read_sample_weight
+from drjax._fit.weighting import resolve_weights, uniform_weights
+from drjax._survey.pair import Pair
+from drjax.estimators._base import ShiftEstimator
+from drjax.folds import check_codes
 
 
 class ImportanceWeights(ShiftEstimator):
@@ -24,38 +28,90 @@ class ImportanceWeights(ShiftEstimator):
         self.weights = weights
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, X_target: Any = None) -> Self:
-        """Estimate the weights from `X` to `X_target`. Without a target they are uniform."""
-        x, x_target = self._read_samples(X, X_target)
-        sample_weight = read_sample_weight(sample_weight, len(x))
-        found = self._estimate_weights(x, x_target, sample_weight)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_target: Any = None,
+        target_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Estimate the weights from `X` to `X_target`. Without a target they are uniform.
+
+        The rows' weights and `groups` are as in `drjax.fit`.
+        """
+        samples, key = self._read_samples(X, X_target, sample_weight, target_weight), self._key()
+        target = samples.x if X_target is None else samples.x_target
+        pair = Pair(
+            samples.x,
+            target,
+            None,
+            None,
+            samples.sample_weight,
+            samples.target_weight,
+            key,
+            ("X", "X_target", "mask sample_weight"),
+        )
+        pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, pair.source.mask)
+        found = (uniform_weights(pair) if X_target is None else resolve_weights(pair, self.weights, key))[0]
         self._ratio = found.ratio
-        self._keep_weights(x, x_target, found, sample_weight)
+        self._keep_weights(samples, found)
         return self
 
     def ratio(self, X: Any) -> np.ndarray:
         """The density ratio at any rows."""
-        x = self._read(X)
+        x = self._read(X).x
         return np.asarray(self._ratio(x), float)
 
 
 @dataclass(frozen=True)
 class _ShiftScorer:
     weights: ImportanceWeights
+    knows_sample_weight: bool
     scorer: Any
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if sample_weight is None and self.knows_sample_weight:
+            raise ValueError("This scorer was made with sample_weight. Pass that to the search's fit as well.")
         # The floor lets a fold far from the target still be scored.
-        return self.scorer(estimator, X, y, sample_weight=self.weights.ratio(X) + 1e-12)
+        weights = self.weights.ratio(X) + 1e-12
+        if sample_weight is not None and self.knows_sample_weight:
+            weights *= np.asarray(sample_weight)
+        elif sample_weight is not None:
+            # The ratio starts from the unweighted source, so whatever shift these weights make is first undone.
+            weights *= ImportanceWeights().fit(X, sample_weight=sample_weight, X_target=X).weights_
+        return self.scorer(estimator, X, y, sample_weight=weights)
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn asks this of every scorer in a dict."""
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
 
 def shift_scorer(
-    X: Any, X_target: Any, scoring: Any = "neg_mean_squared_error", *, weights: Any = "auto"
+    X: Any,
+    X_target: Any,
+    scoring: Any = "neg_mean_squared_error",
+    *,
+    weights: Any = "auto",
+    sample_weight: Any = None,
+    target_weight: Any = None,
 ) -> _ShiftScorer:
     """A scorer that weights each held-out row towards the target, for `GridSearchCV` or `cross_val_score`.
 
     Args:
         X: The source rows that will be cross-validated, as the estimator receives them.
         scoring: A scikit-learn scorer or its name. Its metric must take `sample_weight`.
+        sample_weight, target_weight: The rows' own weights. The search's `sample_weight` counts once either way, but
+            is allowed for more exactly if it is given here too.
     """
-    return _ShiftScorer(ImportanceWeights(weights).fit(X, X_target=X_target), get_scorer(scoring))
+    fitted = ImportanceWeights(weights).fit(
+        X, sample_weight=sample_weight, X_target=X_target, target_weight=target_weight
+    )
+    return _ShiftScorer(fitted, sample_weight is not None, get_scorer(scoring))

@@ -4,10 +4,10 @@ A kernel is a function of two tables that gives their Gram matrix. Wherever a me
 from this module or such a function.
 """
 
-from drjax.kernels.bandwidths import median_bandwidth, scott_bandwidth
-from drjax.kernels.functions import gaussian, laplacian, linear, matern, pairwise, polynomial
-from drjax.kernels.nystrom import nystrom
-from drjax.kernels.products import matvec, mmd_squared
+from drjax.kernels._bandwidths import median_bandwidth, scott_bandwidth
+from drjax.kernels._functions import gaussian, laplacian, linear, matern, pairwise, polynomial
+from drjax.kernels._nystrom import nystrom
+from drjax.kernels._products import matvec, mmd_squared
 
 __all__ = [
     "gaussian",

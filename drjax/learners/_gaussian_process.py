@@ -5,19 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array
-from drjax.base.blocks import map_blocks, sum_blocks
-from drjax.base.model import Model
-from drjax.base.pytrees import pytree
-from drjax.base.results import Info
-from drjax.kernels.functions import Kernel, KernelFunction
-from drjax.kernels.nystrom import Nystrom
-from drjax.kernels.products import Expansion
+from drjax._base.blocks import map_blocks, sum_blocks
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Info
+from drjax._inputs.model import Model
+from drjax._inputs.options import configured_by
+from drjax.kernels._functions import Kernel, KernelFunction
+from drjax.kernels._nystrom import Nystrom
+from drjax.kernels._products import Expansion
 from drjax.learners._kernel_ridge import MAX_EXACT_ROWS, solve_kernel_ridge
 from drjax.learners._linear import kernel_features, with_constant
-from drjax.learners._pipeline import Intercept, Problem, Request
-from drjax.solvers.linalg import add_diagonal, weighted_gram, whitener
+from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, Problem
+from drjax.learners._train import Setup, train
+from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
 
 
 @pytree
@@ -56,16 +58,14 @@ class _Posterior:
 class GaussianProcess(Model):
     """A `Model` that also gives its uncertainty."""
 
-    def variance(self, x_new: Any) -> jax.Array:
+    def variance(self, x_new: Any) -> Array:
         """The posterior variance of f at each row. Add `noise` for that of a new label."""
         if self.info.converged.ndim:
             return jax.vmap(lambda model: model.variance(x_new))(self)
-        x, single = self.inputs.rows(x_new)
-        variances = self.inputs.apply(self.function.variance, x)
-        return variances[0] if single else variances
+        return self.inputs.apply(self.function.variance, x_new)
 
     @property
-    def noise(self) -> jax.Array:
+    def noise(self) -> Array:
         """The variance of a label of weight 1 about f: amplitude · m · penalty."""
         return self.function.noise
 
@@ -92,13 +92,13 @@ class _ExactVariance:
 
 
 def _solve(
-    problem: Problem, kernel: Kernel, penalty: Array, rank: int | None, amplitude: Array | None
+    problem: Problem, penalty: Array, kernel: Kernel, rank: int | None, amplitude: Array | None
 ) -> tuple[_Posterior, Info]:
-    mean, info = solve_kernel_ridge(problem, kernel, penalty, rank)
-    rows = problem.mask.sum(dtype=penalty.dtype)
+    mean, info = solve_kernel_ridge(problem, penalty, kernel, rank)
+    rows = problem.rows
     if amplitude is None:
         # The marginal likelihood's maximum is yᵀ(K + noise)⁻¹y / m, and penalty · coef is cost · residual.
-        products = (problem.y * (problem.y - mean(problem.x))).reshape(len(problem.y), -1).mean(axis=1)
+        products = (problem.residuals * (problem.residuals - mean(problem.x).reshape(len(problem.x), -1))).mean(axis=1)
         amplitude = jnp.maximum(problem.costs @ products, 0) / (penalty * (problem.weights > 0).sum(dtype=rows.dtype))
     variance = (
         _ExactVariance(problem, mean.kernel, penalty, amplitude)
@@ -108,6 +108,15 @@ def _solve(
     return _Posterior(mean, variance, amplitude * rows * penalty), info
 
 
+def _configure(setup: Setup, kernel: Any, bandwidth: Any, amplitude: Any, rank: Any) -> Method:
+    solve = bind(_solve, amplitude=None if amplitude is None else setup.number("amplitude", amplitude, above=0))
+    method = Method(
+        "gaussian_process", solve, "squared", KERNEL_GRIDS, Centring.CENTRED, GaussianProcess, needs_penalty=True
+    )
+    return setup.with_kernel(method, kernel, bandwidth, rank, MAX_EXACT_ROWS)
+
+
+@configured_by(_configure)
 def gaussian_process(
     x: Any,
     y: Any,
@@ -131,15 +140,4 @@ def gaussian_process(
     Args:
         amplitude: The process's variance. The default maximises the marginal likelihood.
     """
-    request = Request(x, y, weights, prior, mask, fit_intercept, key=key)
-    scaler, checked, rank = request.kernel("gaussian_process", kernel, bandwidth, rank, MAX_EXACT_ROWS)
-    return request.run(
-        "gaussian_process",
-        _solve,
-        scaler,
-        GaussianProcess,
-        kernel=checked,
-        penalty=request.number("penalty", penalty, above=0),
-        rank=rank,
-        amplitude=None if amplitude is None else request.number("amplitude", amplitude, above=0),
-    )
+    return train(_configure, **locals())

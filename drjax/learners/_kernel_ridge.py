@@ -1,31 +1,35 @@
 """Weighted kernel ridge regression, exact or on Nyström features."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array
-from drjax.base.model import Model
-from drjax.base.results import Info, closed_form
-from drjax.kernels.bandwidths import with_bandwidth
-from drjax.kernels.functions import Kernel, KernelFunction
-from drjax.kernels.products import Expansion
+from drjax._base.pytrees import bind
+from drjax._base.results import Info, closed_form
+from drjax._inputs.model import Model
+from drjax._inputs.options import configured_by
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
+from drjax.kernels._functions import Kernel, KernelFunction
+from drjax.kernels._products import Expansion
 from drjax.learners._linear import kernel_features
-from drjax.learners._pipeline import Intercept, Problem, Request
+from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._ridge import moments, solve_ridge
-from drjax.solvers.linalg import add_diagonal, solve
+from drjax.learners._train import Setup, train
+from drjax.solvers._linalg import add_diagonal, solve
 
 MAX_EXACT_ROWS = 8192
 
 
-def solve_kernel_ridge(problem: Problem, kernel: Kernel, penalty: Array, rank: int | None) -> tuple[Expansion, Info]:
+def solve_kernel_ridge(problem: Problem, penalty: Array, kernel: Kernel, rank: int | None) -> tuple[Expansion, Info]:
     if rank is not None:
         features = kernel_features(problem, kernel, rank)
-        fit = solve_ridge(problem, moments(problem, features), penalty, jnp.zeros_like(penalty))
+        fit = solve_ridge(replace(problem, origin=0 * penalty), moments(problem, features), penalty)
         return features.expansion(fit.coef, fit.level), closed_form(fit.coef)
 
-    kernel = with_bandwidth(kernel, problem.pilot(), problem.seed)
-    y = problem.y.reshape(len(problem.y), -1)
+    kernel = with_bandwidth(kernel, problem.pilot.head(BANDWIDTH_ROWS))
+    y = problem.residuals
     base = (problem.intercept is Intercept.FREE) * problem.costs @ y / problem.costs.sum()
     # (CK + penalty · I) coef = C · residuals, with C the rows' costs: no root of a weight, and no division by one.
     costs = problem.costs[:, None]
@@ -38,6 +42,14 @@ def solve_kernel_ridge(problem: Problem, kernel: Kernel, penalty: Array, rank: i
     return Expansion(kernel, problem.x, coef, (base + level).reshape(coef.shape[1:])), closed_form(coef)
 
 
+def _configure(setup: Setup, kernel: Any, bandwidth: Any, rank: Any) -> Method:
+    method = Method(
+        "kernel_ridge", bind(solve_kernel_ridge), "squared", KERNEL_GRIDS, Centring.CENTRED, needs_penalty=True
+    )
+    return setup.with_kernel(method, kernel, bandwidth, rank, MAX_EXACT_ROWS)
+
+
+@configured_by(_configure)
 def kernel_ridge(
     x: Any,
     y: Any,
@@ -59,7 +71,4 @@ def kernel_ridge(
         rank: The number of Nyström features, or None for the exact kernel, which takes at most 8,192 rows. "auto"
             is None up to 1,024 rows and 512 beyond.
     """
-    request = Request(x, y, weights, prior, mask, fit_intercept, key=key)
-    scaler, checked, rank = request.kernel("kernel_ridge", kernel, bandwidth, rank, MAX_EXACT_ROWS)
-    penalty = request.number("penalty", penalty, above=0)
-    return request.run("kernel_ridge", solve_kernel_ridge, scaler, Model, kernel=checked, penalty=penalty, rank=rank)
+    return train(_configure, **locals())

@@ -4,25 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array, lax
 
-from drjax.base.arrays import Array, by_row, to_device
-from drjax.base.checks import as_array, limit_columns
-from drjax.base.engines import ops
-from drjax.base.model import Model
-from drjax.base.pytrees import pytree
-from drjax.base.results import Info
-from drjax.base.sampling import Subsample
-from drjax.kernels.bandwidths import with_bandwidth
-from drjax.kernels.functions import Kernel, KernelFunction
-from drjax.kernels.nystrom import MAX_RANK, Nystrom, nystrom_map
-from drjax.learners._pipeline import Intercept, Problem, Request
+from drjax._base.arithmetic import equal_shares
+from drjax._base.pytrees import Bound, bind, pytree
+from drjax._base.results import Info
+from drjax._base.sampling import Sample
+from drjax._inputs.arrays import as_array, beside
+from drjax._inputs.checks import limit_columns
+from drjax._inputs.model import Model
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
+from drjax.kernels._functions import Kernel
+from drjax.kernels._nystrom import MAX_RANK, Nystrom, nystrom_map
+from drjax.learners._problem import Intercept, Method, Problem
+from drjax.learners._train import Setup
 
 Design = Callable[[Array], Array]
 
 
 @pytree
 class Linear:
-    """x·coef + level for scaled x. `intercept` is the same constant for x in the caller's units."""
+    """x·coef + level for centred and scaled x. `intercept` is the same constant for x in the caller's units."""
 
     coef: Array
     level: Array
@@ -39,85 +42,71 @@ class LinearModel(Model):
     A linear prior on the same features is included in both. With any other prior they describe the correction alone.
     """
 
-    def _with_prior(self, name: str, own: Array) -> jax.Array:
+    def _with_prior(self, name: str, own: Any) -> Array:
         prior = self.prior
         structure: Any = jax.tree.structure(self.inputs.features)
         if isinstance(prior, LinearModel) and structure == jax.tree.structure(prior.inputs.features):
             own = own + as_array(name, getattr(prior, name)).reshape(own.shape)
-        return to_device(own)
+        return beside(own, self.function.coef)
 
     @property
-    def coef(self) -> jax.Array:
+    def coef(self) -> Array:
         coef, scale = as_array("coef", self.function.coef), as_array("scale", self.inputs.scaler.scale)
-        return self._with_prior("coef", coef / by_row(scale, coef))
+        padded = coef / scale.reshape(scale.shape + (1,) * (coef.ndim - scale.ndim))
+        features = (slice(None),) * (scale.ndim - 1) + (slice(self.inputs.origin.coarse.shape[-1]),)
+        return self._with_prior("coef", padded[features])
 
     @property
-    def intercept(self) -> jax.Array:
+    def intercept(self) -> Array:
         return self._with_prior("intercept", as_array("intercept", self.function.intercept))
 
 
 def kernel_features(problem: Problem, kernel: Kernel, rank: int | None) -> Nystrom:
     """Nyström features on `rank` rows. On all the rows they are exact."""
-    rows: Subsample = problem.pilot()
+    kernel = with_bandwidth(kernel, problem.pilot.head(BANDWIDTH_ROWS))
     return nystrom_map(
-        with_bandwidth(kernel, rows, problem.seed), rows if rank is None else rows.thin(rank, problem.seed)
+        kernel,
+        Sample(problem.x, equal_shares(problem.mask, problem.x.dtype)) if rank is None else problem.pilot.head(rank),
     )
 
 
-def with_constant(problem: Problem, features: Nystrom | None, penalty: Array) -> tuple[Design, Array]:
+def with_constant(problem: Problem, features: Design, penalty: Array) -> tuple[Design, Array]:
     """A map from rows to their features and the intercept's constant, and the penalty on each coefficient."""
-    has_intercept = problem.intercept is not Intercept.NONE
 
     def design(x: Array) -> Array:
-        return ops.hstack([x if features is None else features(x), ops.full_like(x[:, :1], has_intercept)])
+        return jnp.hstack([features(x), jnp.full_like(x[:, :1], problem.intercept is not Intercept.NONE)])
 
-    width = problem.x.shape[1] if features is None else len(features.centres)
-    intercept_penalty = {Intercept.FREE: 0, Intercept.PENALIZED: penalty, Intercept.NONE: 1}[problem.intercept]
-    return design, ops.append(ops.full(width, penalty), intercept_penalty).astype(penalty.dtype)
+    width = jax.eval_shape(features, problem.x).shape[1]
+    last = {Intercept.FREE: 0 * penalty, Intercept.PENALIZED: penalty, Intercept.NONE: 1 + penalty}[problem.intercept]
+    return design, jnp.append(jnp.full(width, penalty), last)
 
 
 def _solve_on_design(
     problem: Problem,
-    solve: Callable[..., tuple[Array, Info]],
     penalty: Array,
-    origin: Array,
-    kernel: Kernel | None,
-    rank: int | None,
+    solve: Callable[..., tuple[Array, Info]],
+    kernel: Kernel | None = None,
+    rank: int | None = None,
 ) -> tuple[Any, Info]:
-    features = None if kernel is None else kernel_features(problem, kernel, rank)
-    solution, info = solve(problem, *with_constant(problem, features, penalty))
-    coef, level = solution[:-1], solution[-1]
-    return Linear(coef, level, level - origin @ coef) if features is None else features.expansion(coef, level), info
-
-
-def run_classifier(
-    name: str,
-    request: Request,
-    solve: Callable[..., tuple[Array, Info]],
-    loss: str,
-    penalty: Array,
-    kernel: str | KernelFunction | None,
-    bandwidth: Any,
-    rank: Any,
-) -> Any:
-    """Fit with `solve(problem, design, penalties)`, where `design` appends the constant to the rows' features."""
-    if kernel is None:
-        if bandwidth is not None:
-            raise ValueError(f'bandwidth has no effect on a linear {name}. Also pass kernel="gaussian".')
-        limit_columns("x", request.x.shape[1])
-        # Only a free intercept makes the objective the same for centred columns.
-        scaler, checked, rank = request.scaler(centre=request.intercept is Intercept.FREE), None, None
-    else:
-        scaler, checked, rank = request.kernel(name, kernel, bandwidth, rank, MAX_RANK)
-    return request.run(
-        name,
-        _solve_on_design,
-        scaler,
-        LinearModel if kernel is None else Model,
-        loss,
-        solve=solve,
-        penalty=penalty,
-        origin=scaler.origin + scaler.origin_remainder,
-        kernel=checked,
-        rank=rank,
+    if kernel is not None:
+        features = kernel_features(problem, kernel, rank)
+        solution, info = solve(problem, *with_constant(problem, features, penalty))
+        return features.expansion(solution[:-1], solution[-1]), info
+    # Only a free intercept makes the objective the same for centred columns.
+    mean = lax.stop_gradient(equal_shares(problem.mask, penalty.dtype) @ problem.x) * (
+        problem.intercept is Intercept.FREE
     )
+    solution, info = solve(problem, *with_constant(problem, lambda x: x - mean, penalty))
+    coef, level = solution[:-1], solution[-1] - mean @ solution[:-1]
+    return Linear(coef, level, level - problem.origin @ coef), info
+
+
+def on_design(setup: Setup, method: Method, kernel: Any, bandwidth: Any, rank: Any) -> Method:
+    """A linear or kernel method, from one whose core is `solve(problem, design, penalties)` and gives coefficients."""
+    solve: Bound = bind(_solve_on_design, solve=method.solve)
+    if kernel is not None:
+        return setup.with_kernel(method._replace(solve=solve), kernel, bandwidth, rank, MAX_RANK)
+    if bandwidth is not None:
+        raise ValueError(f'bandwidth has no effect on a linear {method.name}. Also pass kernel="gaussian".')
+    limit_columns("x", setup.columns)
+    return method._replace(solve=solve, model=LinearModel)

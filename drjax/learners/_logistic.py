@@ -5,18 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array
-from drjax.base.blocks import sum_blocks
-from drjax.base.checks import count, limit_columns
-from drjax.base.pytrees import bind
-from drjax.base.results import Info
-from drjax.kernels.functions import KernelFunction
-from drjax.learners._linear import Design, LinearModel, run_classifier
-from drjax.learners._pipeline import Problem, Request
-from drjax.solvers.implicit import default_tolerance
-from drjax.solvers.linalg import add_diagonal, weighted_gram
-from drjax.solvers.newton import newton
+from drjax._base.arithmetic import by_precision
+from drjax._base.blocks import sum_blocks
+from drjax._base.pytrees import bind
+from drjax._base.results import Info
+from drjax._inputs.checks import count, limit_columns
+from drjax._inputs.options import configured_by
+from drjax.kernels._functions import KernelFunction
+from drjax.learners._linear import Design, LinearModel, on_design
+from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
+from drjax.learners._train import Setup, train
+from drjax.solvers._linalg import add_diagonal, weighted_gram
+from drjax.solvers._newton import newton
+
+_TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
 
 
 def _binary_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
@@ -58,6 +62,21 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
     return coef.reshape(-1, *outputs), info
 
 
+def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int) -> Method:
+    tol = setup.number("tol", by_precision(setup.dtype, *_TOLERANCES) if tol is None else tol, at_least=0)
+    method = Method(
+        "logistic",
+        bind(_solve, tol=tol, max_steps=count("max_steps", max_steps)),
+        "log",
+        LINEAR_GRIDS if kernel is None else KERNEL_GRIDS,
+        Centring.WITH_FREE_INTERCEPT,
+        classes=count("classes", classes, 2),
+        remedy="Raise max_steps, tol or the penalty.",
+    )
+    return on_design(setup, method, kernel, bandwidth, rank)
+
+
+@configured_by(_configure)
 def logistic(
     x: Any,
     y: Any,
@@ -84,10 +103,4 @@ def logistic(
         features, kernel, bandwidth, rank: As in `svm`.
         tol: The relative distance from the least objective at which to take one last step.
     """
-    request = Request(
-        x, y, weights, prior, mask, fit_intercept, features=features, classes=count("classes", classes, 2), key=key
-    )
-    tol = request.number("tol", default_tolerance(request.dtype, 1e-6, 1e-12) if tol is None else tol, at_least=0)
-    solve = bind(_solve, tol=tol, max_steps=count("max_steps", max_steps))
-    penalty = request.number("penalty", penalty, at_least=0)
-    return run_classifier("logistic", request, solve, "log", penalty, kernel, bandwidth, rank)
+    return train(_configure, **locals())

@@ -6,27 +6,49 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax import Array, lax
 
 from drjax import losses
-from drjax.base.arrays import Array, safe_sqrt, shares
-from drjax.base.blocks import map_blocks
-from drjax.base.checks import count
-from drjax.base.model import Model
-from drjax.base.pytrees import bind, pytree
-from drjax.base.results import Info
-from drjax.base.sampling import draw, pilot
-from drjax.learners._pipeline import Intercept, Problem, Request
+from drjax._base.arithmetic import normalized, safe_sqrt
+from drjax._base.blocks import map_blocks
+from drjax._base.pytrees import bind, pytree, take
+from drjax._base.results import Info
+from drjax._inputs.checks import count
+from drjax._inputs.model import Model
+from drjax._inputs.options import configured_by
+from drjax.learners._problem import Centring, Intercept, Method, Problem
+from drjax.learners._train import Setup, train
+
+_GRIDS = np.logspace(-4, -1, 3), np.logspace(-3, 0, 3)
 
 
-def _initial_layers(seed: Array, sizes: Sequence[int], dtype: Any) -> list[tuple[Array, Array]]:
+def _initial_layers(key: Array, sizes: Sequence[int], dtype: Any) -> list[tuple[Array, Array]]:
     """LeCun's uniform weights, except that the last layer starts at zero."""
-    layers = []
-    for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-        uniform = draw(draw(seed, index), jnp.arange((inputs + 1) * outputs)).astype(dtype) / 2.0**31 - 1
-        uniform = uniform.reshape(inputs + 1, outputs) * (index < len(sizes) - 2)
-        layers.append((uniform[:-1] * (3 / inputs) ** 0.5, uniform[-1]))
+    layers, shapes = [], [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes)]
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1).astype(dtype), ends[:-1])
+    for index, (uniform, shape) in enumerate(zip(draws, shapes, strict=True)):
+        uniform = uniform.reshape(shape) * (index < len(shapes) - 1)
+        layers.append((uniform[:-1] * (3 / (shape[0] - 1)) ** 0.5, uniform[-1]))
     return layers
+
+
+def _batches(problem: Problem, key: Array, size: int) -> Callable[[Array], tuple[Array, Array]]:
+    """From a step to the positions and costs of its rows: one from each equal run of those that count."""
+    if len(problem.x) <= size:
+        return lambda _: (jnp.arange(len(problem.x)), problem.costs)
+    present = problem.weights > 0
+    (positions,), rows = jnp.nonzero(present, size=len(present)), present.sum(dtype=jnp.int32)
+    stride = jnp.maximum(rows / np.float32(size), 1)
+
+    def batch(step: Array) -> tuple[Array, Array]:
+        jitter = jax.random.uniform(jax.random.fold_in(key, step), (size,), jnp.float32) * (stride > 1)
+        ranks = ((jnp.arange(size, dtype=jnp.int32) + jitter) * stride).astype(jnp.int32)
+        index = take(positions, jnp.minimum(ranks, rows - 1))
+        return index, take(problem.costs, index) * stride * (jnp.arange(size) < rows)
+
+    return batch
 
 
 def _apply_layers(layers: list[tuple[Array, Array]], x: Array) -> Array:
@@ -58,7 +80,7 @@ class _Network:
         return map_blocks(block, x)
 
 
-def _train(
+def _descend(
     problem: Problem,
     penalty: Array,
     apply: Any,
@@ -73,13 +95,17 @@ def _train(
     import optax  # slow to import, and only needed here
 
     dtype, free = problem.x.dtype, problem.intercept is Intercept.FREE
+    key = jax.random.wrap_key_data(problem.key, impl="threefry2x32")
+    labels = problem.y - problem.offset if regression else problem.y
     level, scale, baseline = jnp.zeros(problem.offset.shape[1:], dtype), jnp.ones((), dtype), None
     if regression and free:
-        level = problem.costs @ problem.y / problem.costs.sum()
+        level = problem.costs @ labels / problem.costs.sum()
     if apply is None:
-        apply, params = _apply_layers, _initial_layers(problem.seed, (problem.x.shape[1], *hidden, level.size), dtype)
+        apply, params = _apply_layers, _initial_layers(key, (problem.x.shape[1], *hidden, level.size), dtype)
         if regression:
-            scale = safe_sqrt((shares(problem.mask, dtype) @ (problem.y - level) ** 2).mean()) + 1e-12
+            scale = safe_sqrt(
+                (normalized(problem.weights) @ (labels - level) ** 2).mean() + jnp.finfo(dtype).tiny ** 0.8
+            )
     elif not free:
         baseline = params
     # Steps are taken in units that shrink with the penalty, so that a huge one leaves the prior untouched.
@@ -87,20 +113,20 @@ def _train(
 
     def network(change: Any) -> _Network:
         moved = jax.tree.map(lambda start, step: start + (unit * step).astype(start.dtype), params, change[0])
-        lift: Array = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
+        lift: Any = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
         return _Network(bind(apply), moved, baseline, level + lift * scale * change[1], scale)
 
-    rows = pilot(problem.x, problem.mask, problem.seed, len(problem.x))
+    batch = _batches(problem, key, batch_size)
 
     def objective(change: Any, step: Array) -> Array:
-        batch = rows.thin(batch_size, draw(problem.seed, step))
-        scores, y = network(change)(batch.x), problem.y[batch.index]
+        index, costs = batch(step)
+        scores, y = network(change)(take(problem.x, index)), take(labels, index)
         if regression:
             per_row = level.size * losses.squared(y / scale, scores / scale) / 2
         else:
-            per_row = losses.log(y, scores + problem.offset[batch.index])
+            per_row = losses.log(y, scores + take(problem.offset, index))
         size = sum((leaf**2).sum() for leaf in jax.tree.leaves(change[0] if free else change))
-        return (batch.shares * problem.weights[batch.index]) @ per_row + penalty * unit**2 * size / 2
+        return costs @ per_row + penalty * unit**2 * size / 2
 
     if optimizer is None:
         decay = optax.cosine_decay_schedule(1.0, steps)
@@ -117,6 +143,43 @@ def _train(
     return network(change), Info(jnp.isfinite(norms[-1]), jnp.int32(steps), norms[-1].astype(dtype))
 
 
+def _configure(
+    setup: Setup,
+    classes: int | None,
+    hidden: Sequence[int],
+    apply: Any,
+    params: Any,
+    optimizer: Any,
+    learning_rate: Any,
+    steps: int,
+    batch_size: int,
+) -> Method:
+    if (apply is None) != (params is None):
+        raise ValueError("apply and params go together. Pass both, or neither for the built-in network.")
+    solve = bind(
+        _descend,
+        apply=apply,
+        params=params,
+        hidden=tuple(count("hidden", width) for width in hidden),
+        regression=classes is None,
+        optimizer=optimizer,
+        learning_rate=setup.number("learning_rate", learning_rate, above=0),
+        steps=count("steps", steps),
+        batch_size=count("batch_size", batch_size),
+    )
+    return Method(
+        "mlp",
+        solve,
+        "squared" if classes is None else "log",
+        _GRIDS,
+        Centring.STANDARDIZED if apply is None else Centring.NONE,
+        classes=None if classes is None else count("classes", classes, 2),
+        own_width=True,
+        remedy="Lower the learning rate.",
+    )
+
+
+@configured_by(_configure)
 def mlp(
     x: Any,
     y: Any,
@@ -147,23 +210,4 @@ def mlp(
         apply, params: Your own network in its place, called as `apply(params, x)` on the rows as they are.
         optimizer: An optax optimiser. The default is Adam, with `learning_rate` decaying to zero along a cosine.
     """
-    if (apply is None) != (params is None):
-        raise ValueError("apply and params go together. Pass both, or neither for the built-in network.")
-    classes = None if classes is None else count("classes", classes, 2)
-    request = Request(x, y, weights, prior, mask, fit_intercept, classes=classes, key=key)
-    return request.run(
-        "mlp",
-        _train,
-        request.scaler(centre=apply is None, scale=True),
-        Model,
-        "squared" if classes is None else "log",
-        penalty=request.number("penalty", penalty, at_least=0),
-        apply=apply,
-        params=params,
-        hidden=tuple(count("hidden", width) for width in hidden),
-        regression=classes is None,
-        optimizer=optimizer,
-        learning_rate=request.number("learning_rate", learning_rate, above=0),
-        steps=count("steps", steps),
-        batch_size=count("batch_size", batch_size),
-    )
+    return train(_configure, **locals())

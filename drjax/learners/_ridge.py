@@ -1,23 +1,36 @@
-"""Weighted ridge regression in closed form: for one penalty, for a path of them, or for a radius."""
+"""Weighted ridge regression in closed form.
+
+    minimise  mean(w · ½ (y − prior(x) − x·β − b)²) + penalty/2 · ‖β‖²
+
+With a free intercept b, and sums taken about the weighted means, β = (Σ w x xᵀ + penalty · I)⁻¹ Σ w x (y − prior(x)).
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-from jax import lax
+import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array, safe_divide
-from drjax.base.blocks import sum_blocks
-from drjax.base.checks import limit_columns
-from drjax.base.engines import ops
-from drjax.base.results import Info, closed_form
+from drjax._base.arithmetic import safe_divide
+from drjax._base.batching import only_if
+from drjax._base.blocks import sum_blocks
+from drjax._base.pytrees import bind, take
+from drjax._base.results import Info, closed_form
+from drjax._inputs.checks import limit_columns
+from drjax._inputs.options import configured_by
 from drjax.learners._linear import Design, Linear, LinearModel
-from drjax.learners._pipeline import Intercept, Problem, Request
-from drjax.solvers.linalg import add_diagonal, eigh, solve_positive, weighted_gram, whitener
+from drjax.learners._problem import LINEAR_GRIDS, Centring, Intercept, Method, Problem
+from drjax.learners._ridge_radius import penalty_for_radius
+from drjax.learners._ridge_spectrum import inverses
+from drjax.learners._train import Setup, train
+from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+
+_REGULAR = 100  # a penalty of this many roundings of the largest variance makes the system safely regular
 
 
 class Moments(NamedTuple):
-    """Weighted sums of features and labels, about their weighted means."""
+    """Weighted sums of features and of what the prior leaves of the labels, about their weighted means."""
 
     total: Array
     x_mean: Array
@@ -27,108 +40,71 @@ class Moments(NamedTuple):
 
 
 def moments(problem: Problem, design: Design = lambda x: x) -> Moments:
-    costs, y = problem.costs, problem.y.reshape(len(problem.y), -1)
-    total = costs.sum()
-    x_mean = safe_divide(sum_blocks(lambda x, costs: costs @ design(x), problem.x, costs), total)
-    y_mean = safe_divide(costs @ y, total)
+    costs, y = problem.costs, problem.residuals
+    shares = safe_divide(costs, costs.sum())
+    x_mean, y_mean = sum_blocks(lambda x, shares: shares @ design(x), problem.x, shares), shares @ y
 
     def block(x: Array, y: Array, costs: Array) -> Array:
-        return weighted_gram(ops.concatenate([design(x) - x_mean, y - y_mean], axis=1), costs)
+        return weighted_gram(jnp.concatenate([design(x) - x_mean, y - y_mean], axis=1), costs)
 
     products, width = sum_blocks(block, problem.x, y, costs), len(x_mean)
-    return Moments(total, x_mean, y_mean, products[:width, :width], products[:width, width:])
+    return Moments(costs.sum(), x_mean, y_mean, products[:width, :width], products[:width, width:])
 
 
-def solve_ridge(
-    problem: Problem, sums: Moments, penalty: Array, origin: Array, inverse: Callable[[Array], Array] | None = None
-) -> Linear:
-    """The solution, given `inverse` for (xx + penalty · I)⁻¹ if there is a quicker way to apply it.
-
-    Minimising over the intercept leaves the centred problem plus one more row, at the mean, whose weight is zero if
-    the intercept is free. That row is added by Sherman and Morrison's formula, so large means cost no digits.
-    With `inverse`, `penalty` may be a vector, which gives a stack of solutions.
-    """
-    inverse = inverse or (lambda rhs: solve_positive(add_diagonal(sums.xx, penalty), rhs))
-    mean = origin + sums.x_mean
+def _minimizer(problem: Problem, sums: Moments, penalty: Array, inverse: Callable[[Array], Array]) -> Linear:
+    """`inverse` applies (xx + penalty · I)⁻¹. A vector of penalties gives a stack of solutions."""
+    mean = problem.origin + sums.x_mean
     if problem.intercept is Intercept.FREE:
         coef = inverse(sums.xy)
         level, intercept = sums.y_mean, sums.y_mean - mean @ coef
     else:
+        # An intercept that isn't free leaves one more row, at the mean. Sherman and Morrison's formula adds it, so
+        # that large means cost no digits.
         held = 1 if problem.intercept is Intercept.NONE else safe_divide(penalty, sums.total + penalty)[..., None]
-        solved = inverse(ops.concatenate([sums.xy, mean[:, None]], axis=1))
+        solved = inverse(jnp.concatenate([sums.xy, mean[:, None]], axis=1))
         centred, towards_mean = solved[..., :-1], held * sums.total * solved[..., -1]
         misfit = (sums.y_mean - mean @ centred) / (1 + towards_mean @ mean)[..., None]
         coef = centred + towards_mean[..., None] * misfit[..., None, :]
         level, intercept = sums.y_mean - held * misfit, (1 - held) * misfit
     parts = coef, level - sums.x_mean @ coef, intercept
-    return Linear(*(part if problem.y.ndim == 2 else part[..., 0] for part in parts))
+    return Linear(*(part if problem.y.ndim == 2 else part.squeeze(-1) for part in parts))
 
 
-def _penalty_for_radius(problem: Problem, sums: Moments, radius: Array, origin: Array, least: Array) -> Array:
-    """The smallest penalty, no less than `least`, whose solution lies within the radius."""
-
-    def excess(log_penalty: Array) -> Array:
-        fit = solve_ridge(problem, sums, ops.exp(log_penalty), origin)
-        intercept = (problem.intercept is Intercept.PENALIZED) * fit.intercept
-        return ops.log((fit.coef**2).sum() + (intercept**2).sum() + 1e-36) - 2 * ops.log(radius)
-
-    def bisect(excess: Callable[[Array], Array], middle: Array) -> Array:
-        def halve(step: Array, middle: Array) -> Array:
-            return middle + ops.where(excess(middle) > 0, 20, -20) * 0.5 ** step.astype(middle.dtype)
-
-        return lax.fori_loop(0, np.finfo(middle.dtype).nmant + 6, halve, middle)
-
-    # The root lies within e^±40 of the columns' variance, or the constraint is slack.
-    middle = ops.stop_gradient(ops.log(ops.trace(sums.xx) + 1e-12))
-    root = lax.custom_root(excess, middle, bisect, lambda slope, rhs: rhs * safe_divide(1, slope(ops.ones_like(rhs))))
-    return ops.maximum(ops.exp(root) * (root > middle - 39), least)
+def solve_ridge(problem: Problem, sums: Moments, penalty: Array) -> Linear:
+    return _minimizer(problem, sums, penalty, partial(solve_positive, add_diagonal(sums.xx, penalty)))
 
 
-def _ridge(problem: Problem, penalty: Array, radius: Array | None, origin: Array) -> tuple[Linear, Info]:
+def _solve_path(problem: Problem, sums: Moments, penalties: Array) -> Linear:
+    return _minimizer(problem, sums, penalties, inverses(sums.xx, penalties, sums.xy.shape[1]))
+
+
+def _ridge(problem: Problem, penalty: Array, radius: Array | None) -> tuple[Linear, Info]:
     sums = moments(problem)
-    if radius is not None:
-        penalty = _penalty_for_radius(problem, sums, radius, origin, penalty)
-    fit = solve_ridge(problem, sums, penalty, origin)
+
+    def squared_norm(penalty: Array) -> Array:
+        fit = solve_ridge(problem, sums, penalty)
+        return (fit.coef**2).sum() + (problem.intercept is Intercept.PENALIZED) * (fit.intercept**2).sum()
+
+    penalty = penalty if radius is None else penalty_for_radius(squared_norm, radius, jnp.trace(sums.xx))
+    singular = penalty <= _REGULAR * jnp.finfo(penalty.dtype).eps * sums.xx.max()
+    fit = only_if(
+        singular, lambda: take(_solve_path(problem, sums, penalty[None]), 0), solve_ridge(problem, sums, penalty)
+    )
     return fit, closed_form(fit.coef)
 
 
-def _path(problem: Problem, penalties: Array, origin: Array) -> tuple[Linear, Info]:
-    sums = moments(problem)
-    # Diagonalising the inverse at a middling penalty, not xx itself, keeps columns of very different scales accurate.
-    xx, pivot = ops.stop_gradient((sums.xx, ops.sqrt(penalties.min()) * ops.sqrt(penalties.max())))
-    root = whitener(add_diagonal(xx, pivot))
-    spectrum, rotation = eigh(root.T @ root)
-    spectrum, basis = ops.clip(spectrum, 0, 1 / pivot), root @ rotation
-    gains = 1 / (ops.maximum(1 - pivot * spectrum, 0) + ops.stop_gradient(penalties)[:, None] * spectrum)
-
-    def inverse(rhs: Array) -> Array:
-        return ops.custom_linear_solve(
-            lambda coef: sums.xx @ coef + penalties[:, None, None] * coef,
-            ops.broadcast_to(rhs, (len(penalties), *rhs.shape)),
-            lambda _, rhs: basis @ (gains[:, :, None] * (basis.T @ rhs)),
-            symmetric=True,
-        )
-
-    fits = solve_ridge(problem, sums, penalties, origin, inverse)
+def _ridge_path(problem: Problem, penalties: Array) -> tuple[Linear, Info]:
+    fits = _solve_path(problem, moments(problem), penalties)
     return fits, closed_form(fits.coef, penalties.shape)
 
 
-def _run(
-    request: Request, solve: Callable[..., tuple[Linear, Info]], portable: bool = True, **settings: Any
-) -> LinearModel:
-    limit_columns("x", request.x.shape[1])
-    scaler = request.scaler(centre=True)
-    return request.run(
-        "ridge",
-        solve,
-        scaler,
-        LinearModel,
-        portable=portable,
-        origin=scaler.origin + scaler.origin_remainder,
-        **settings,
-    )
+def _configure(setup: Setup, radius: Any = None) -> Method:
+    limit_columns("x", setup.columns)
+    solve = bind(_ridge, radius=None if radius is None else setup.number("radius", radius, above=0))
+    return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=bind(_ridge_path))
 
 
+@configured_by(_configure)
 def ridge(
     x: Any,
     y: Any,
@@ -145,6 +121,7 @@ def ridge(
 
     Args:
         y: Of shape (rows,) or (rows, outputs).
+        penalty: At 0, the result is the best fit of least norm.
         features: A map from the rows to their features, applied here and whenever the model is called.
         radius: Solve the constrained form, with ‖f − prior‖ ≤ radius, in place of the penalised one.
 
@@ -152,10 +129,7 @@ def ridge(
     >>> print(model.coef.round(3), model.intercept.round(3))
     [2.] 1.0
     """
-    request = Request(x, y, weights, prior, mask, fit_intercept, features=features)
-    if radius is not None:
-        penalty, radius = 0.0, request.number("radius", radius, above=0)
-    return _run(request, _ridge, radius is None, penalty=request.number("penalty", penalty, at_least=0), radius=radius)
+    return train(_configure, **locals())
 
 
 def ridge_path(
@@ -169,6 +143,5 @@ def ridge_path(
     *,
     features: Callable[[Array], Array] | None = None,
 ) -> LinearModel:
-    """`ridge` for many positive penalties from one factorisation, as a batch of models with a leading penalty axis."""
-    request = Request(x, y, weights, prior, mask, fit_intercept, features=features)
-    return _run(request, _path, penalties=request.number("penalties", penalties, above=0, ndim=1))
+    """`ridge` for many penalties from one factorisation, as a batch of models with a leading penalty axis."""
+    return train(_configure, **locals())

@@ -5,17 +5,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
-from drjax.base.arrays import Array
-from drjax.base.blocks import map_blocks
-from drjax.base.checks import count
-from drjax.base.pytrees import bind
-from drjax.base.results import Info, worst
-from drjax.kernels.functions import KernelFunction
-from drjax.learners._linear import Design, LinearModel, run_classifier
-from drjax.learners._pipeline import Problem, Request
-from drjax.solvers.hinge import solve_hinge
-from drjax.solvers.implicit import default_tolerance
+from drjax._base.arithmetic import by_precision
+from drjax._base.blocks import map_blocks
+from drjax._base.pytrees import bind
+from drjax._base.results import Info, worst
+from drjax._inputs.checks import count
+from drjax._inputs.options import configured_by
+from drjax.kernels._functions import KernelFunction
+from drjax.learners._linear import Design, LinearModel, on_design
+from drjax.learners._problem import Centring, Method, Problem
+from drjax.learners._train import Setup, train
+from drjax.solvers._hinge import solve_hinge
+
+_TOLERANCES = 3e-5, 1e-9  # in float32 and in float64
+_GRIDS = np.logspace(-4, 1, 9), np.logspace(-3, 1, 9)
 
 
 def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
@@ -34,6 +40,22 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
     return coef.T, worst(info)
 
 
+def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int) -> Method:
+    tol = setup.number("tol", by_precision(setup.dtype, *_TOLERANCES) if tol is None else tol, at_least=0)
+    method = Method(
+        "svm",
+        bind(_solve, tol=tol, max_steps=count("max_steps", max_steps)),
+        "error",
+        _GRIDS,
+        Centring.WITH_FREE_INTERCEPT,
+        classes=count("classes", classes, 2),
+        needs_penalty=True,
+        remedy="Raise max_steps, tol or the penalty.",
+    )
+    return on_design(setup, method, kernel, bandwidth, rank)
+
+
+@configured_by(_configure)
 def svm(
     x: Any,
     y: Any,
@@ -64,11 +86,4 @@ def svm(
             is None up to 1,024 rows and 512 beyond.
         tol: The relative duality gap: 3e-5 in float32 and 1e-9 in float64 by default.
     """
-    request = Request(
-        x, y, weights, prior, mask, fit_intercept, features=features, classes=count("classes", classes, 2), key=key
-    )
-    tol = request.number("tol", default_tolerance(request.dtype, 3e-5, 1e-9) if tol is None else tol, at_least=0)
-    solve = bind(_solve, tol=tol, max_steps=count("max_steps", max_steps))
-    return run_classifier(
-        "svm", request, solve, "error", request.number("penalty", penalty, above=0), kernel, bandwidth, rank
-    )
+    return train(_configure, **locals())

@@ -9,15 +9,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from drjax.base.arrays import Array, by_row, safe_divide
-from drjax.base.checks import count
-from drjax.base.model import Model
-from drjax.base.pytrees import pytree
-from drjax.base.results import Info, closed_form
-from drjax.base.scaling import minimal_scaler
-from drjax.learners._pipeline import Intercept, Problem, Request
+from drjax._base.arithmetic import by_row, safe_divide
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Info, closed_form
+from drjax._inputs.checks import count
+from drjax._inputs.model import Model
+from drjax._inputs.options import configured_by
+from drjax.learners._problem import Centring, Intercept, Method, Problem
+from drjax.learners._train import Setup, train
+
+_GRIDS = np.logspace(-5, -0.5, 10), np.logspace(-4, 0, 9)
 
 
 @pytree
@@ -51,8 +54,8 @@ class _Tree:
 
 
 def _grow(
-    x: Array, y_bits: Array, weight_bits: Array, *, dtype: Any, nodes: int, max_depth: int | None, min_leaf: int
-) -> tuple[_Splits, Array]:
+    x: Any, y_bits: Any, weight_bits: Any, *, dtype: Any, nodes: int, max_depth: int | None, min_leaf: int
+) -> tuple[Any, np.ndarray]:
     """The unpruned splits, and by how much each lowers Σ w (y − f)²."""
     import sklearn.tree
 
@@ -63,8 +66,10 @@ def _grow(
     left, right, depth = np.arange(nodes, dtype=np.int32), np.arange(nodes, dtype=np.int32), 0
     if kept.any() and all(np.isfinite(array).all() for array in (x, y, weights)):
         grower = sklearn.tree.DecisionTreeRegressor(max_depth=max_depth, min_samples_leaf=min_leaf, random_state=0)
+        # scikit-learn calls a node pure below a fixed variance, so the labels get a scale near 1.
+        unit = 2.0 ** np.frexp(abs(y[kept]).max())[1]
         with sklearn.config_context(skip_parameter_validation=True):
-            grown = grower.fit(x[kept], y[kept], weights[kept, 0], check_input=False).tree_
+            grown = grower.fit(x[kept], y[kept] / unit, weights[kept, 0], check_input=False).tree_
         inner = np.flatnonzero(grown.children_left >= 0)
         column[inner], left[inner], right[inner] = (
             field[inner] for field in (grown.feature, grown.children_left, grown.children_right)
@@ -72,7 +77,7 @@ def _grow(
         # Rounded down, a threshold sends every float32 the same way as the original does.
         threshold[inner] = rounded = grown.threshold[inner].astype(np.float32)
         threshold[inner] = np.where(rounded > grown.threshold[inner], np.nextafter(rounded, -np.inf), rounded)
-        error = grown.impurity * grown.weighted_n_node_samples
+        error = unit**2 * grown.impurity * grown.weighted_n_node_samples
         gain[inner] = np.maximum(error[inner] - error[left[inner]] - error[right[inner]], 0)
         depth = grown.max_depth
     return _Splits(column, threshold, left, right, np.int32(depth)), gain
@@ -95,9 +100,8 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     dtype, most = problem.x.dtype, max(2 * (len(problem.x) // min_leaf), 1)
     nodes = most if max_depth is None else min(most, 2 ** (max_depth + 1))
     integers, floats = jax.ShapeDtypeStruct((nodes,), jnp.int32), jax.ShapeDtypeStruct((nodes,), jnp.float32)
-    x, y, weights, price = lax.stop_gradient(
-        (problem.x, problem.y, problem.weights, penalty * problem.mask.sum(dtype=dtype))
-    )
+    residuals = problem.y - problem.offset
+    x, y, weights, price = lax.stop_gradient((problem.x, residuals, problem.weights, penalty * problem.rows))
     splits, gain = jax.pure_callback(
         functools.partial(_grow, dtype=dtype, nodes=nodes, max_depth=max_depth, min_leaf=min_leaf),
         (_Splits(integers, floats, integers, integers, jax.ShapeDtypeStruct((), jnp.int32)), floats),
@@ -109,7 +113,7 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     )
     splits, surplus = _prune(splits, gain.astype(dtype), price)
     leaves = splits.leaves(problem.x)
-    totals = jax.ops.segment_sum(by_row(problem.weights, y) * problem.y, leaves, nodes)
+    totals = jax.ops.segment_sum(by_row(problem.weights, y) * residuals, leaves, nodes)
     values = safe_divide(totals, by_row(jax.ops.segment_sum(problem.weights, leaves, nodes), totals))
     if problem.intercept is Intercept.PENALIZED:
         # With a prior even the first leaf has to pay its way.
@@ -117,6 +121,15 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     return _Tree(splits, values), closed_form(values)
 
 
+def _configure(setup: Setup, max_depth: int | None, min_leaf: int) -> Method:
+    max_depth = None if max_depth is None else count("max_depth", max_depth)
+    solve = bind(_solve, max_depth=max_depth, min_leaf=count("min_leaf", min_leaf))
+    # On the columns as they are, the thresholds match scikit-learn's.
+    return Method("tree", solve, "squared", _GRIDS, Centring.FAR_COLUMNS, own_width=True)
+
+
+# In `fit`: a pruned tree, then a shallow one on its residuals.
+@configured_by(_configure, defaults_in_fit={"max_depth": 12, "min_leaf": 5}, in_corrections={"max_depth": 3})
 def tree(
     x: Any,
     y: Any,
@@ -137,13 +150,4 @@ def tree(
         max_depth: The most splits on a path from the root.
         min_leaf: The fewest rows of positive weight in a leaf.
     """
-    request = Request(x, y, weights, prior, mask)
-    return request.run(
-        "tree",
-        _solve,
-        minimal_scaler(request.x, request.mask, request.dtype),  # so that thresholds match scikit-learn's
-        Model,
-        penalty=request.number("penalty", penalty, at_least=0),
-        max_depth=None if max_depth is None else count("max_depth", max_depth),
-        min_leaf=count("min_leaf", min_leaf),
-    )
+    return train(_configure, **locals())

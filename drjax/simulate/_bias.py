@@ -5,38 +5,44 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from drjax.base.arrays import Array, float_type, is_traced, namespace, safe_divide
-from drjax.base.checks import Checks
-from drjax.base.results import effective_rows, void_unless
-from drjax.base.scaling import fit_scaler
-from drjax.solvers.linalg import eigh
+from drjax._base.arithmetic import effective_rows, safe_divide
+from drjax._base.programs import run
+from drjax._inputs.arrays import float_type, namespace
+from drjax._inputs.checks import Checks
+from drjax._inputs.tables import find_origin
+from drjax.solvers._linalg import eigh
 
 _DRAWS = 31
 
 
-def first_component(x: Any) -> jax.Array:
+def _first_component(x: Array) -> Array:
+    x -= x[0]
+    x = safe_divide(x, abs(x).max(axis=0))
+    z = safe_divide(x - x.mean(axis=0), x.std(axis=0))
+    direction = eigh(z.T @ z)[1][:, -1]
+    return z @ direction * jnp.sign(direction[abs(direction).argmax()])
+
+
+def first_component(x: Any) -> Array:
     """Each row's projection on the first principal component of the standardised columns.
 
     Its sign makes the largest loading positive.
     """
     checks = Checks()
-    x, _ = checks.rows("x", x, at_least=2)
-    z = fit_scaler([(x, None)], float_type(x))(x)
-    xp = namespace(z)
-    direction = (np.linalg.eigh if xp is np else eigh)(z.T @ z)[1][:, -1]
-    return checks.result(z @ direction * xp.sign(direction[abs(direction).argmax()]), x)
+    table = checks.table("x", x, at_least=2)
+    return checks.run(_first_component, find_origin(table, float_type(table.x)).subtract(table, *table.x.shape))
 
 
 class BiasedSample(NamedTuple):
     """The rows that were kept, and their true weights back to the whole table: mean 1, and 0 on the other rows."""
 
-    mask: jax.Array
-    weights: jax.Array
+    mask: Array
+    weights: Array
 
 
-@jax.jit
-def _accept(key: jax.Array, projection: jax.Array, alpha: Array, width: Array, rows: Array) -> BiasedSample:
+def _accept(key: Array, projection: Array, alpha: Array, width: Array, rows: Array) -> BiasedSample:
     accept_key, thin_key = jax.random.split(key)
     centre = projection.min() + alpha * jnp.ptp(projection)
     log_chance = -(((projection - centre) / (width * projection.std())) ** 2) / 2
@@ -46,7 +52,7 @@ def _accept(key: jax.Array, projection: jax.Array, alpha: Array, width: Array, r
     return BiasedSample(mask, safe_divide(weights * mask.sum(), weights.sum()))
 
 
-def biased_sample(key: jax.Array, x: Any, alpha: Any, width: Any = 0.5) -> BiasedSample:
+def biased_sample(key: Array, x: Any, alpha: Any, width: Any = 0.5) -> BiasedSample:
     """Keep each row with chance exp(−(t − c)² / 2s²), where t is its `first_component`.
 
     The centre c is t_min + alpha · (t_max − t_min), and s is `width` standard deviations of t.
@@ -54,11 +60,10 @@ def biased_sample(key: jax.Array, x: Any, alpha: Any, width: Any = 0.5) -> Biase
     checks, projection = Checks(), first_component(x)
     alpha = checks.number("alpha", alpha, projection.dtype, at_least=0, at_most=1)
     width = checks.number("width", width, projection.dtype, above=0)
-    sample = _accept(key, projection, alpha, width, np.inf)
-    return void_unless(checks.valid, sample) if is_traced(checks.valid) else sample
+    return checks.run(_accept, key, projection, alpha, width, np.inf)
 
 
-def _alpha_at(projection: Array, quantile: Any) -> Array:
+def _alpha_at(projection: Any, quantile: Any) -> Any:
     xp = namespace(projection, quantile)
     projection = xp.asarray(projection)
     return (xp.quantile(projection, quantile) - projection.min()) / xp.ptp(projection)
@@ -69,16 +74,15 @@ def alpha_at_quantile(x: Any, quantile: Any) -> Array:
     return _alpha_at(first_component(x), quantile)
 
 
-@jax.jit
-def _median_share(key: jax.Array, projection: jax.Array, alpha: Array, width: Array, rows: Array) -> jax.Array:
-    def share(key: jax.Array) -> jax.Array:
+def _median_share(key: Array, projection: Array, alpha: Array, width: Array, rows: Array) -> Array:
+    def share(key: Array) -> Array:
         sample = _accept(key, projection, alpha, width, rows)
         return effective_rows(sample.weights) / sample.mask.sum()
 
     return jnp.median(jax.lax.map(share, jax.random.split(key, _DRAWS)))
 
 
-def find_alpha(key: jax.Array, x: Any, *, share: float = 1 / 3, width: float = 0.5, rows: int | None = None) -> float:
+def find_alpha(key: Array, x: Any, *, share: float = 1 / 3, width: float = 0.5, rows: int | None = None) -> float:
     """An `alpha` at which the true weights of a `biased_sample` have m_eff < share · m, in the median of 31 draws.
 
     It is the first that does among the quantiles 0.25, 0.75, 0.225, 0.775, … of the first component. It runs eagerly.
@@ -89,6 +93,6 @@ def find_alpha(key: jax.Array, x: Any, *, share: float = 1 / 3, width: float = 0
     projection = first_component(x)
     for quantile in (side for tail in np.linspace(0.25, 0.025, 10) for side in (tail, 1 - tail)):
         alpha = float(_alpha_at(projection, quantile))
-        if _median_share(key, projection, alpha, width, np.inf if rows is None else float(rows)) < share:
+        if run(_median_share, key, projection, alpha, width, np.inf if rows is None else float(rows)) < share:
             return alpha
     raise ValueError(f"No alpha brings m_eff below {share:.2g} m. Lower width, or raise share.")

@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from drjax.base.arrays import Array, is_traced, to_device
-from drjax.base.batching import batch_size_within, batched_map
-from drjax.base.checks import as_array, count
-from drjax.base.programs import program
-from drjax.base.pytrees import Bound, bind, pytree, take
-from drjax.base.sampling import seed_of
+from drjax._base.batching import batch_size_within, batched_map
+from drjax._base.programs import run
+from drjax._base.pytrees import Bound, bind, pytree, take
+from drjax._inputs.arrays import as_array, beside, is_traced
+from drjax._inputs.checks import check_key, count
 
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24
@@ -36,22 +36,22 @@ class _Study:
         return self.estimate(self.generate(key, take(self.settings, setting)))
 
 
-_trial = program(_Study.trial)
+def _trial(study: _Study, position: tuple[Array, Array]) -> Any:
+    return run(_Study.trial, study, position)
 
 
-@partial(jax.jit, static_argnames=("chunk", "mesh"))
 def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: int, mesh: Mesh | None) -> Any:
     """`chunk` trials on each device. Those past the end repeat the last."""
 
-    def run(study: _Study, first: Array, trials: Array, total: Array) -> Any:
+    def on_one_device(study: _Study, first: Array, trials: Array, total: Array) -> Any:
         index = jnp.minimum(first + jnp.arange(chunk, dtype=jnp.int32), total - 1)
         return jax.vmap(_trial, (None, 0))(study, jnp.divmod(index, trials))
 
     if mesh is None:
-        return run(study, start, trials, total)
+        return on_one_device(study, start, trials, total)
 
     def run_shard(study: _Study, start: Array, *sizes: Array) -> Any:
-        return run(study, start + chunk * jax.lax.axis_index("trials"), *sizes)
+        return on_one_device(study, start + chunk * jax.lax.axis_index("trials"), *sizes)
 
     whole, split = PartitionSpec(), PartitionSpec("trials")
     results = jax.shard_map(run_shard, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)(
@@ -90,7 +90,7 @@ def _run_chunks(
     starts, outputs = range(0, total, chunk * len(devices)), None
 
     def launch(start: int) -> Any:
-        return _run_chunk(placed, np.int32(start), np.int32(trials), np.int32(total), chunk, mesh)
+        return run(_run_chunk, placed, np.int32(start), np.int32(trials), np.int32(total), chunk=chunk, mesh=mesh)
 
     with tqdm(total=total, unit="trial", delay=3, disable=not progress or jax.process_index() > 0) as bar:
         for start, results in zip(starts, _in_order(launch, starts, threads), strict=True):
@@ -118,7 +118,7 @@ def _checked_settings(settings: Any) -> tuple[Any, int]:
 
 def sweep(
     key: Any,
-    generate: Callable[[jax.Array, Any], Any],
+    generate: Callable[[Array, Any], Any],
     estimate: Callable[[Any], Any],
     settings: Any,
     trials: int = 30,
@@ -151,7 +151,7 @@ def sweep(
     >>> print(sweep(jax.random.key(0), generate, jnp.std, [1.0, 3.0], trials=200).mean(axis=1).round(1))
     [1. 3.]
     """
-    seed_of(key)
+    check_key(key)
     key = jax.random.key(0) if key is None else key
     key = jax.random.key_data(key) if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key
     settings, length = _checked_settings(settings)
@@ -172,4 +172,4 @@ def sweep(
         outputs = batched_map(partial(_trial, study), jnp.divmod(jnp.arange(total), trials), chunk)
     else:
         outputs = _run_chunks(study, total, trials, chunk, devices, threads, progress)
-    return jax.tree.map(lambda leaf: to_device(leaf.reshape(length, trials, *leaf.shape[1:])), outputs)
+    return jax.tree.map(lambda leaf: beside(leaf.reshape(length, trials, *leaf.shape[1:]), None), outputs)

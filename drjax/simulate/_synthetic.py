@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from drjax import losses
-from drjax.base.arrays import Array, float_type, namespace
-from drjax.base.checks import Checks, as_array, choice, count
-from drjax.base.pytrees import bind, pytree, static, take
-from drjax.base.results import effective_rows
-from drjax.learners import ridge, ridge_path
-from drjax.procedures.folds import deal_folds
-from drjax.procedures.tuning import Data, Recipe, correct, refit_baselines, tune
+from drjax._base.arithmetic import effective_rows
+from drjax._base.pytrees import bind, pytree, static, take
+from drjax._inputs.arrays import as_array, float_type, namespace
+from drjax._inputs.checks import Checks, choice, count
+from drjax.learners import ridge_path
 from drjax.simulate._sweep import sweep
 from drjax.weights import kliep
 
@@ -52,8 +51,8 @@ class SyntheticSweep:
 
 
 def synthetic_data(
-    key: jax.Array, shift: Any, width: Any = 0.3, noise: Any = 0.3, narrow: str = "target", rows: int = 300
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    key: Array, shift: Any, width: Any = 0.3, noise: Any = 0.3, narrow: str = "target", rows: int = 300
+) -> tuple[Array, Array, Array, Array]:
     """One trial's x, y, x_target and y_target."""
     narrow_source = choice("narrow", narrow, {"source": True, "target": False})
     broad, tight, *errors = jax.random.normal(key, (4, rows), jnp.result_type(shift, float))
@@ -61,7 +60,7 @@ def synthetic_data(
     return x, x**3 - x + noise * errors[0], x_target, x_target**3 - x_target + noise * errors[1]
 
 
-def _generate(key: jax.Array, setting: tuple[Array, Array], **options: Any) -> tuple[jax.Array, ...]:
+def _generate(key: Array, setting: tuple[Array, Array], **options: Any) -> tuple[Array, ...]:
     return synthetic_data(key, *setting, **options)
 
 
@@ -71,15 +70,19 @@ def _compare(trial: tuple[Array, ...], degree: int) -> tuple[Array, ...]:
     features, target_features = (
         jnp.stack([rows**power for power in range(1, degree + 1)], axis=1) for rows in (x, x_target)
     )
-    grid = {"penalty": jnp.asarray(PENALTIES, x.dtype)}
-    recipe = Recipe(bind(ridge), bind(ridge), grid, grid, "squared", path=bind(ridge_path))
-    data = Data(features, y, jnp.ones_like(y), weights + 1e-6, jnp.ones(len(y), bool))
-    paths = tune(recipe, data, deal_folds(data.mask, FOLDS, np.uint32(0)))
-    unweighted, weighted = refit_baselines(recipe, data, paths)
-    models = unweighted, weighted, correct(recipe, data, unweighted, take(grid, paths.best_corrected))
-    return effective_rows(weights), *(
-        losses.squared(y_target, model(target_features)).mean() ** 0.5 for model in models
-    )
+    # The last fit holds nothing out. The floor keeps a fold from having no weight at all.
+    held, weights = np.arange(len(y)) % FOLDS == np.arange(FOLDS + 1)[:, None], weights + 1e-6
+
+    def tuned(weights: Array, priors: Any = None) -> Any:
+        """Each fold's model, at the penalty whose held-out loss is least."""
+        paths = jax.vmap(lambda held, prior: ridge_path(features, y, weights, PENALTIES, prior, ~held))(held, priors)
+        errors = ((paths.coef @ features.T + paths.intercept[..., None] - y) ** 2 * held[:, None]).sum(axis=0)
+        return jax.vmap(take, (0, None))(paths, jnp.argmin(errors @ weights))
+
+    baselines = jax.vmap(tuned)(jnp.stack([jnp.ones_like(y), weights]))
+    models = take(baselines, 0), take(baselines, 1), tuned(weights, take(baselines, 0))
+    errors = (losses.squared(y_target, take(model, FOLDS)(target_features)).mean() for model in models)
+    return effective_rows(weights), *map(jnp.sqrt, errors)
 
 
 def synthetic_sweep(

@@ -2,11 +2,14 @@
 
 Every estimator is called as `estimator(x_source, x_target, **options)` and returns `Weights`. All take:
 
+- `source_weight`, `target_weight`: the rows' own weights, such as survey weights, on any scale. The ratio is then of
+  the weighted target to the weighted source. A weight of 2 acts as a repeated row, and 0 as a deleted one.
 - `source_mask`, `target_mask`: booleans that leave rows out, for samples of varying size under `vmap`.
 - `key`: a JAX key for the choice of centres and folds. None is a fixed key.
 
 Columns are standardised by the pooled mean and standard deviation unless `standardize=False`, and a `bandwidth` is in
-those units.
+those units. A few wild cells are left out of that scale, and pulled in. Copies of a row count as one row with their
+combined weight, unless the table is so discrete that equal rows are natural.
 """
 
 from drjax.weights._auto import auto

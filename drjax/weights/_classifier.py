@@ -5,29 +5,32 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from drjax.base.arrays import Array
-from drjax.base.blocks import map_blocks
-from drjax.base.checks import count
-from drjax.base.pytrees import pytree
-from drjax.base.results import Weights, worst
-from drjax.base.sampling import Subsample
-from drjax.kernels.bandwidths import with_bandwidth
-from drjax.kernels.functions import Kernel, KernelFunction, check_kernel
-from drjax.kernels.nystrom import Nystrom, check_rank, nystrom_map
-from drjax.weights._domains import Domains, affordable_rows
-from drjax.weights._held_out import fold_of
-from drjax.weights._outliers import Tamed, tame, taper
-from drjax.weights._pipeline import Estimate, Request, Samples
+from drjax._base.blocks import map_blocks
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Weights, worst
+from drjax._base.sampling import Sample
+from drjax._inputs.checks import count
+from drjax._inputs.options import configured_by
+from drjax._survey.pair import Pair
+from drjax._survey.stage import Samples
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
+from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
+from drjax.kernels._nystrom import Nystrom, check_rank, nystrom_map
+from drjax.solvers._bayesian_logistic import evidence_logistic
+from drjax.weights._domains import label_domains, tame
+from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._evidence import held_out_strength
+from drjax.weights._taper import taper
 
 
 @pytree
 class _Features:
-    tamed: Tamed
     nystrom: Nystrom | None
 
     def __call__(self, x: Array) -> Array:
-        x = self.tamed(x)
+        x = tame(x)
         return jnp.concatenate(
             [jnp.ones_like(x[:, :1]), x, *([] if self.nystrom is None else [self.nystrom(x)])], axis=1
         )
@@ -43,36 +46,49 @@ class _Logit:
 
 
 def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | None) -> Estimate:
-    columns = samples.source.shape[1]
-    domains = Domains(*samples.thinned(affordable_rows(columns + (0 if kernel is None else rank))))
-    tamed, nystrom, settings = tame(domains.source.join(domains.target)), None, {}
+    width = samples.source.x.shape[1]
+    domains = label_domains(samples, -(-width // 16) * 16 + (0 if kernel is None else rank))
+    source, target, rows = domains.source, domains.target, domains.rows
+    features, settings = _Features(None), {}
     if kernel is not None:
-        centres = samples.pooled(rank + rank % 2)
-        centres = Subsample(tamed(centres.x), centres.index, centres.count)
-        nystrom = nystrom_map(with_bandwidth(kernel, centres, samples.seed), centres)
-        settings = {"bandwidth": nystrom.kernel.bandwidth}
-    features = _Features(tamed, nystrom)
-    rows = features(domains.x)
-    groups = np.searchsorted([1, 1 + columns], np.arange(rows.shape[1]), side="right")
+        few, centres = (Sample(tame(own.x), own.shares) for own in map(samples.pooled, (BANDWIDTH_ROWS, rank)))
+        kernel = with_bandwidth(kernel, few)
+        features, settings = _Features(nystrom_map(kernel, centres)), {"bandwidth": kernel.bandwidth}
+    design = features(domains.x)
+    groups = jnp.asarray(np.searchsorted([1, 1 + width], np.arange(design.shape[1]), side="right"))
 
     if folds is None:
-        coef, held_out, info = domains.fit(rows, domains.mask, groups, 1.0)
+        coef, held_out, info = evidence_logistic(design, rows, groups, 1.0)
     else:
-        fold = jnp.concatenate([fold_of(sample, samples.seed, folds) for sample in (domains.source, domains.target)])
-        fits = jax.vmap(lambda held: domains.fit(rows, domains.mask & (fold != held), groups, 1.0))(jnp.arange(folds))
-        coef, held_out, info = fits.coef.mean(axis=0), (rows * fits.coef[fold]).sum(axis=1), worst(fits.info)
+        fold = np.concatenate([np.arange(len(own.x)) % folds for own in (source, target)])
+        training = rows.counts * (fold != np.arange(folds)[:, None])
+        fits = jax.vmap(lambda counts: evidence_logistic(design, rows._replace(counts=counts), groups, 1.0))(training)
+        coef, held_out, info = fits.coef.mean(axis=0), (design * fits.coef[fold]).sum(axis=1), worst(fits.info)
 
-    function = taper(_Logit(features, coef), domains.target)
+    function = taper(_Logit(features, coef), samples.target_pilot)
     # Rows outside the fitted subsample were held out of every fold.
-    fitted_rows = jnp.where(domains.source.mask, domains.source.index, len(samples.source))
-    cross_fitted = function.fade(domains.split(held_out)[0], domains.source.x)
-    values = map_blocks(function, samples.source).at[fitted_rows].set(cross_fitted, mode="drop")
-    return Estimate(function, info, settings, True, values, domains.differ(held_out))
+    fitted_rows = jnp.where(source.mask, source.index, len(samples.source.x))
+    cross_fitted = function.fade(domains.split(held_out)[0], source.x)
+    values = map_blocks(function, samples.source.x).at[fitted_rows].set(cross_fitted, mode="drop")
+    strength = held_out_strength(*domains.split(jax.nn.sigmoid(held_out)), source, target)
+    return Estimate(function, info, settings, True, values, strength)
 
 
+def _configure(pair: Pair, kernel: Any, bandwidth: Any, rank: int, folds: int | None) -> Estimator:
+    if kernel is None and bandwidth is not None:
+        raise ValueError('bandwidth has no effect on a linear classifier. Also pass kernel="gaussian".')
+    checked = None if kernel is None else check_kernel(pair.checks, kernel, bandwidth, pair.dtype)
+    folds = None if folds is None else count("folds", folds, 2)
+    core = bind(_cross_fit, kernel=checked, rank=check_rank(rank), folds=folds)
+    return Estimator("classifier", core, own_width=checked is not None and not checked.radial)
+
+
+@configured_by(_configure)
 def classifier(
     x_source: Any,
     x_target: Any,
+    source_weight: Any = None,
+    target_weight: Any = None,
     *,
     kernel: str | KernelFunction | None = None,
     bandwidth: Any = None,
@@ -84,8 +100,8 @@ def classifier(
 ) -> Weights:
     """The odds from a cross-fitted logistic regression of target against source, which sets its own penalty.
 
-    Each source row's weight comes from a fit that didn't see it. If the held-out rows can't be told apart, the weights
-    are uniform.
+    Each source row's weight comes from a fit that didn't see it. The correction fades in with the evidence that
+    held-out rows can be told apart.
 
     Args:
         kernel: None for a linear classifier. A kernel adds `rank` Nyström features to make it nonlinear.
@@ -93,9 +109,4 @@ def classifier(
         folds: None leaves out one row at a time, by a Newton step from one fit. A number refits for each of that many
             folds, and `ratio` averages their logits.
     """
-    request = Request(x_source, x_target, source_mask, target_mask, key)
-    if kernel is None and bandwidth is not None:
-        raise ValueError('bandwidth has no effect on a linear classifier. Also pass kernel="gaussian".')
-    checked = None if kernel is None else check_kernel(request.checks, kernel, bandwidth, request.dtype)
-    folds = None if folds is None else count("folds", folds, 2)
-    return request.run("classifier", _cross_fit, kernel=checked, rank=check_rank(rank), folds=folds)
+    return estimate(_configure, **locals())

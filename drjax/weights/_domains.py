@@ -1,52 +1,40 @@
 """Source and target rows as one labelled sample. The logit of being a target row gives the log ratio."""
 
-from drjax.base.arrays import Array
-from drjax.base.engines import ops
-from drjax.base.pytrees import pytree
-from drjax.base.sampling import Subsample
-from drjax.solvers.evidence import LogisticFit, evidence_logistic
-from drjax.weights._held_out import tells_apart
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.sampling import Subsample
+from drjax._survey.stage import Samples
+from drjax.solvers._bayesian_logistic import LogisticRows
 
 _WORK = 1 << 26  # rows × features², which bounds the time of one Newton step
+_LEAST_ROWS = 2048
+_TAMED = 5.0
 
 
-def affordable_rows(features: int) -> int:
-    """How many rows of each sample to fit on."""
-    return max(2048, _WORK // features**2 // 64 * 64)
+def tame(x: Array) -> Array:
+    """Standardised cells, pulled in so that no single row can decide a polynomial."""
+    return jnp.minimum(jnp.maximum(x, -_TAMED), _TAMED)
 
 
-@pytree
-class Domains:
+class Domains(NamedTuple):
     source: Subsample
     target: Subsample
-
-    @property
-    def x(self) -> Array:
-        return ops.concatenate([self.source.x, self.target.x])
-
-    @property
-    def mask(self) -> Array:
-        return ops.concatenate([self.source.mask, self.target.mask])
-
-    @property
-    def is_target(self) -> Array:
-        return ops.arange(len(self.mask)) >= len(self.source.x)
-
-    @property
-    def prior_logit(self) -> Array:
-        return ops.log(self.target.count.astype(self.source.x.dtype) / self.source.count)
+    x: Array
+    rows: LogisticRows
 
     def split(self, values: Array) -> tuple[Array, Array]:
         return values[..., : len(self.source.x)], values[..., len(self.source.x) :]
 
-    def fit(self, features: Array, mask: Array, groups: Array, threshold: Array) -> LogisticFit:
-        """features·coef is the log ratio, and so is `held_out`."""
-        fit = evidence_logistic(features, self.is_target, mask, self.prior_logit, groups, threshold)
-        return fit._replace(held_out=fit.held_out - self.prior_logit)
 
-    def log_loss(self, log_ratio: Array) -> Array:
-        logits = log_ratio + self.prior_logit
-        return ops.where(self.mask, ops.softplus(ops.where(self.is_target, -logits, logits)), 0).sum(axis=-1)
-
-    def differ(self, held_out: Array) -> Array:
-        return tells_apart(*self.split(ops.sigmoid(held_out)), self.source, self.target)
+def label_domains(samples: Samples, features: int) -> Domains:
+    """As many rows as a fit on that many features can afford. Each sample counts as its effective number of rows."""
+    source, target = samples.heads(max(_LEAST_ROWS, 1 << (_WORK // features**2).bit_length() >> 1))
+    signs = jnp.asarray(np.repeat([-1, 1], [len(source.x), len(target.x)]), source.x.dtype)
+    source_size, target_size = source.size, target.size
+    counts = jnp.concatenate([source.shares * source_size, target.shares * target_size])
+    rows = LogisticRows(signs, counts, jnp.log(target_size / source_size), source.design_effect)
+    return Domains(source, target, jnp.concatenate([source.x, target.x]), rows)

@@ -3,14 +3,21 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array, safe_divide
-from drjax.base.blocks import sum_blocks
-from drjax.base.pytrees import pytree
-from drjax.base.results import Weights, closed_form
-from drjax.solvers.linalg import add_diagonal, weighted_gram, whitener
-from drjax.weights._outliers import taper
-from drjax.weights._pipeline import Estimate, Request, Samples
+from drjax._base.arithmetic import safe_divide
+from drjax._base.blocks import sum_blocks
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Weights, closed_form
+from drjax._base.sampling import Sample
+from drjax._inputs.options import configured_by
+from drjax._survey.pair import Pair
+from drjax._survey.stage import Samples
+from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
+from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._taper import taper
+
+_RIDGE = 1e-6
 
 
 @pytree
@@ -31,41 +38,39 @@ class _LogRatio:
         return self.target(x) - self.source(x)
 
 
-def _moments(x: Array, shares: Array) -> tuple[Array, Array, Array, Array]:
-    """The mean and the covariance, and the expected squared error of each."""
-    mean = shares @ x
+def _moments(sample: Sample, reach: Array, size: Array) -> tuple[Array, Array, Array, Array]:
+    """The mean and the covariance, in which wild cells count as average, and the expected squared error of each."""
+    x = sample.x * (abs(sample.x) < reach)
+    mean = sample.shares @ x
 
     def block(x: Array, shares: Array) -> tuple[Array, Array]:
         return weighted_gram(x - mean, shares), shares @ ((x - mean) ** 2).sum(axis=1) ** 2
 
-    covariance, fourth = sum_blocks(block, x, shares)
-    per_row = shares.max()
-    return mean, covariance, per_row * jnp.trace(covariance), per_row * (fourth - (covariance**2).sum())
+    covariance, fourth = sum_blocks(block, x, sample.shares)
+    return mean, covariance, jnp.trace(covariance) / size, (fourth - (covariance**2).sum()) / size
 
 
-def _noise_share(difference: Array, noise: Array, terms: int) -> Array:
+def _noise_share(difference: Array, noise: Array, terms: Array) -> Array:
     """James and Stein's shrinkage, with the noise taken three standard deviations high."""
     size = (difference**2).sum()
     return jnp.where(size > 0, jnp.clip(safe_divide(noise * (1 + 3 * (2 / terms) ** 0.5), size), 0, 1), 1)
 
 
 def _gaussian_ratio(samples: Samples, shrinkage: Array | None) -> Estimate:
-    means, covariances, mean_noises, covariance_noises = (
-        jnp.stack(pair)
-        for pair in zip(
-            _moments(samples.source, samples.source_shares),
-            _moments(samples.target, samples.target_shares),
-            strict=True,
-        )
-    )
-    columns, pooled = means.shape[1], covariances.mean(axis=0)
-    ridge = jnp.full(columns, 1e-6, pooled.dtype)
-    mean_shrinkage = covariance_shrinkage = shrinkage
+    both = [
+        _moments(own, samples.reach, samples.sizes[side]) for side, own in enumerate((samples.source, samples.target))
+    ]
+    means, covariances, mean_noises, covariance_noises = map(jnp.stack, zip(*both, strict=True))
+    pooled = covariances.mean(axis=0)
+    ridge = jnp.full(len(pooled), _RIDGE, pooled.dtype)
     if shrinkage is None:
+        columns = jnp.maximum((jnp.diagonal(pooled) > 0).sum(dtype=pooled.dtype), 1)
         mean_shrinkage = _noise_share(means[1] - means[0], mean_noises.sum(), columns)
-        terms = columns * (columns + 1) // 2
+        terms = columns * (columns + 1) / 2
         covariance_shrinkage = _noise_share(covariances[1] - covariances[0], covariance_noises.sum(), terms)
-        ridge += jnp.diagonal(pooled) * columns * (samples.source_shares.max() + samples.target_shares.max()) / 2
+        ridge += jnp.diagonal(pooled) * columns * (1 / samples.sizes).mean()
+    else:
+        mean_shrinkage = covariance_shrinkage = shrinkage
     source, target = (
         _LogDensity(
             mean + mean_shrinkage * (means.mean(axis=0) - mean),
@@ -78,9 +83,17 @@ def _gaussian_ratio(samples: Samples, shrinkage: Array | None) -> Estimate:
     return Estimate(function, closed_form(source.whitener + target.whitener), settings, logarithmic=True)
 
 
+def _configure(pair: Pair, shrinkage: Any) -> Estimator:
+    shrinkage = pair.number("shrinkage", shrinkage, at_least=0, at_most=1)
+    return Estimator("gaussian", bind(_gaussian_ratio, shrinkage=shrinkage))
+
+
+@configured_by(_configure)
 def gaussian(
     x_source: Any,
     x_target: Any,
+    source_weight: Any = None,
+    target_weight: Any = None,
     *,
     shrinkage: Any = None,
     source_mask: Any = None,
@@ -93,7 +106,4 @@ def gaussian(
         shrinkage: How far the two means and covariances are pulled together, from 0 (the plain fit) to 1 (uniform
             weights). The default removes the share of their difference that sampling noise explains.
     """
-    request = Request(x_source, x_target, source_mask, target_mask, key)
-    return request.run(
-        "gaussian", _gaussian_ratio, shrinkage=request.number("shrinkage", shrinkage, at_least=0, at_most=1)
-    )
+    return estimate(_configure, **locals())

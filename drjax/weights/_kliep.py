@@ -5,26 +5,29 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from drjax.base.arrays import Array, safe_sqrt
-from drjax.base.blocks import each_block
-from drjax.base.checks import count
-from drjax.base.pytrees import pytree
-from drjax.base.results import Weights
-from drjax.base.sampling import PILOT_ROWS, Subsample
-from drjax.kernels.bandwidths import typical_distance
-from drjax.kernels.functions import squared_distances
-from drjax.kernels.nystrom import check_rank
-from drjax.solvers.implicit import default_tolerance
-from drjax.solvers.mixture import approximate_mixtures, solve_mixture
-from drjax.weights._held_out import fold_of, tells_apart
-from drjax.weights._pipeline import Estimate, Request, Samples
+from drjax._base.arithmetic import by_precision, normalized, safe_sqrt
+from drjax._base.blocks import each_block
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Weights
+from drjax._base.sampling import PILOT_ROWS, Subsample
+from drjax._inputs.checks import count
+from drjax._inputs.options import configured_by
+from drjax._survey.pair import Pair
+from drjax._survey.stage import Samples
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
+from drjax.kernels._functions import squared_distances
+from drjax.kernels._nystrom import check_rank
+from drjax.solvers._mixture import approximate_mixtures, solve_mixture
+from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._evidence import held_out_strength
 
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
 _SEARCH_STEPS = 10
 _UNUSED = -1e30
+_WORST_ROW = 8.0  # the most log likelihood that one held-out row can cost a bandwidth
 
 
 @pytree
@@ -62,24 +65,20 @@ def _rescaled_basis(
 def _choose_bandwidth(
     samples: Samples, centres: Subsample, bandwidths: Array, penalty: Array | None, folds: int
 ) -> tuple[Array, Array]:
-    """The bandwidth with the best held-out likelihood, and whether it shows any shift.
+    """The bandwidth with the best held-out likelihood, and the strength of its evidence for a shift.
 
     Source rows are held out too. Otherwise narrow kernels win by fitting the gaps between them.
     """
     # A small subsample favours wider kernels than a large sample can afford.
-    large = min(len(samples.source), len(samples.target)) > PILOT_ROWS
-    source, target = samples.thinned(_SEARCH_ROWS * (8 if large else 1))
-    held_source, held_target = (
-        fold_of(rows, samples.seed, folds) == jnp.arange(folds)[:, None] for rows in (source, target)
+    large = min(len(samples.source.x), len(samples.target.x)) > PILOT_ROWS
+    source, target = samples.heads(_SEARCH_ROWS * (8 if large else 1))
+    held_source, held_target, centre_held = (
+        np.arange(len(rows.x)) % folds == np.arange(folds)[:, None] for rows in (source, target, centres)
     )
-    source_shares, target_shares = (
-        (kept := ~held & rows.mask) / kept.sum(axis=1, keepdims=True).astype(centres.x.dtype)
-        for held, rows in ((held_source, source), (held_target, target))
-    )
-    centre_held = (held_target & target.mask).astype(centres.x.dtype) @ (target.index[:, None] == centres.index) > 0
-    allowed = centres.mask & (~centre_held | (centres.count == 1))
+    source_shares, target_shares = normalized(source.shares * ~held_source), normalized(target.shares * ~held_target)
+    allowed = centres.mask & (~centre_held | (centres.mask.sum() == 1))
     # Source rows are on the last axis, so that summing over them under `vmap` needs no transposed copy.
-    distances = jnp.where(source.mask, squared_distances(centres.x, source.x), jnp.inf)
+    distances = jnp.where(source.mask, squared_distances(centres.x, source.x), -_UNUSED)
     nearest = distances.min(axis=1)
     every_share = jnp.vstack([source.shares, source_shares])
 
@@ -98,20 +97,21 @@ def _choose_bandwidth(
         return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)
 
     source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
-    best = jnp.argmax(jnp.nan_to_num(target_logs @ target.shares, nan=-jnp.inf))
+    likelihoods = jnp.fmax(target_logs, jnp.nanmax(target_logs, axis=0) - _WORST_ROW) @ target.shares
+    best = jnp.argmax(likelihoods)
     source_chance = source_ratios[best] / (1 + source_ratios[best])
-    return best, tells_apart(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
+    return best, held_out_strength(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
 
 
 def _log_source_means(samples: Samples, centres: Array, bandwidth: Array) -> Array:
     """log mean(k(source, centre)) for each centre."""
     bumps = _LogMixture(centres, bandwidth, jnp.zeros((), centres.dtype))
 
-    def log_sums(x: Array, mask: Array) -> Array:
-        return jax.nn.logsumexp(jnp.where(mask[:, None], bumps.terms(x), _UNUSED), axis=0)
+    def log_sums(x: Array, shares: Array) -> Array:
+        log_shares = jnp.where(shares > 0, jnp.log(shares + (shares == 0)), _UNUSED)
+        return jax.nn.logsumexp(bumps.terms(x) + log_shares[:, None], axis=0)
 
-    total = jax.nn.logsumexp(each_block(log_sums, samples.source, samples.source_mask), axis=0)
-    return total - jnp.log(samples.source_mask.sum(dtype=centres.dtype))
+    return jax.nn.logsumexp(each_block(log_sums, samples.source.x, samples.source.shares), axis=0)
 
 
 def _likelihood_ratio(
@@ -123,20 +123,20 @@ def _likelihood_ratio(
     tol: Array,
     max_steps: int,
 ) -> Estimate:
-    centres = samples.target_pilot.thin(basis, samples.seed)
+    centres = samples.target_pilot.head(basis)
     if bandwidths is None:
-        bandwidths = typical_distance(samples.pooled(256), samples.seed) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
-    best, shifted = 0, True
+        bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
+    best, strength = jnp.zeros((), jnp.int32), jnp.ones((), centres.x.dtype)
     if len(bandwidths) > 1:
-        best, shifted = _choose_bandwidth(*lax.stop_gradient((samples, centres, bandwidths, penalty)), folds)
+        best, strength = _choose_bandwidth(samples, centres, bandwidths, penalty, folds)
     bandwidth = bandwidths[best]
 
     log_means = _log_source_means(samples, centres.x, bandwidth)
     scaled, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
     mixture, info = solve_mixture(
         lambda x: _relative(scaled.terms(x))[0],
-        samples.target,
-        samples.target_shares,
+        samples.target.x,
+        samples.target.shares,
         costs,
         jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic,
         tol=tol,
@@ -144,27 +144,40 @@ def _likelihood_ratio(
     )
     function = _LogMixture(centres.x, bandwidth, scaled.log_coef + jnp.log(mixture))
     settings = {"bandwidth": bandwidth} | ({} if penalty is None else {"penalty": penalty})
-    return Estimate(function, info, settings, logarithmic=True, shifted=shifted)
+    return Estimate(function, info, settings, logarithmic=True, strength=strength)
 
 
-def _run(
-    name: str, request: Request, bandwidth: Any, basis: int, folds: int, tol: Any, max_steps: int, **settings: Any
-) -> Weights:
-    return request.run(
-        name,
+def _configure_kliep(
+    pair: Pair, bandwidth: Any, basis: int, folds: int, standardize: bool, tol: Any, max_steps: int
+) -> Estimator:
+    core = bind(
         _likelihood_ratio,
-        bandwidths=request.candidates("bandwidth", bandwidth, above=0),
+        bandwidths=pair.candidates("bandwidth", bandwidth, above=0),
+        penalty=None,
         basis=check_rank(basis, "basis"),
         folds=count("folds", folds, 2),
-        tol=request.number("tol", default_tolerance(request.dtype, 1e-5, 1e-10) if tol is None else tol, at_least=0),
+        tol=pair.number("tol", by_precision(pair.dtype, 1e-5, 1e-10) if tol is None else tol, at_least=0),
         max_steps=count("max_steps", max_steps),
-        **settings,
     )
+    return Estimator("kliep", core, "Raise max_steps or tol.", standardize)
 
 
+def _configure_prm(
+    pair: Pair, bandwidth: Any, penalty: Any, basis: int, folds: int, standardize: bool, tol: Any, max_steps: int
+) -> Estimator:
+    if penalty is None:
+        mask = pair.source.mask
+        penalty = prm_penalty(1.0 * (pair.rows if mask is None else mask.sum()), constant=0.01)
+    plain = _configure_kliep(pair, bandwidth, basis, folds, standardize, tol, max_steps)
+    return plain._replace(name="prm", core=bind(plain.core, penalty=pair.number("penalty", penalty, at_least=0)))
+
+
+@configured_by(_configure_kliep)
 def kliep(
     x_source: Any,
     x_target: Any,
+    source_weight: Any = None,
+    target_weight: Any = None,
     *,
     bandwidth: Any = None,
     basis: int = 100,
@@ -180,7 +193,7 @@ def kliep(
 
     Args:
         bandwidth: One value, or several to choose from by cross-validation. The default is five, from 0.15 to 1.2
-            times the median distance. A search that finds no shift on held-out rows gives uniform weights.
+            times the median distance. After a search, the correction fades in with the evidence on held-out rows.
         basis: The number of bumps, centred on target rows.
         folds: The number of folds in the search.
         tol: How far the mean log ratio may be from its maximum: 1e-5 in float32 and 1e-10 in float64 by default.
@@ -190,18 +203,20 @@ def kliep(
     >>> print(abs(np.mean(kliep(source, target).values * source) - target.mean()) < 0.1)
     True
     """
-    request = Request(x_source, x_target, source_mask, target_mask, key)
-    return _run("kliep", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=None)
+    return estimate(_configure_kliep, **locals())
 
 
-def prm_penalty(m: Any, tau: Any = 1.0, constant: Any = 1.0) -> Array:
+def prm_penalty(m: Any, tau: Any = 1.0, constant: Any = 1.0) -> Any:
     """The schedule γ = c · m ^ (−2 / (2 + τ)) that Theorems 3 and 4 assume."""
     return constant * m ** (-2 / (2 + tau))
 
 
+@configured_by(_configure_prm)
 def prm(
     x_source: Any,
     x_target: Any,
+    source_weight: Any = None,
+    target_weight: Any = None,
     *,
     bandwidth: Any = None,
     penalty: Any = None,
@@ -221,9 +236,4 @@ def prm(
     Args:
         penalty: γ. The default is `prm_penalty(m, constant=0.01)`.
     """
-    request = Request(x_source, x_target, source_mask, target_mask, key)
-    if penalty is None:
-        mask = request.samples[0][1]
-        penalty = prm_penalty(1.0 * (request.rows if mask is None else mask.sum()), constant=0.01)
-    penalty = request.number("penalty", penalty, at_least=0)
-    return _run("prm", request, bandwidth, basis, folds, tol, max_steps, standardize=standardize, penalty=penalty)
+    return estimate(_configure_prm, **locals())

@@ -1,94 +1,125 @@
 """Measures of weights, and transforms that trade bias for variance. Each transform returns values with mean 1."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax
-import numpy as np
+import jax.numpy as jnp
+from jax import Array
 
-from drjax.base.arrays import Array, mean_one, namespace
-from drjax.base.checks import Checks
-from drjax.base.results import effective_rows
-from drjax.tails import MIN_TAIL, fit_tail, tail_index, tail_size
-
-
-def _checked(weights: Any) -> tuple[Checks, Array, Array]:
-    checks = Checks()
-    given = checks.weights(weights)
-    return checks, given, mean_one(given)
+from drjax._base.arithmetic import effective_rows, safe_divide
+from drjax._base.results import Weights
+from drjax._base.tails import fit_tail
+from drjax._inputs.arrays import float_type, pad, padded_rows, trim
+from drjax._inputs.checks import Checks
+from drjax._inputs.tables import Table
 
 
-def _normalized(checks: Checks, values: Array, given: Array) -> jax.Array:
-    return checks.result(mean_one(values), given)
+def _mean_one(values: Array, kept: Array) -> Array:
+    return values * (kept.sum() / values.sum())
 
 
-def effective_sample_size(weights: Any) -> jax.Array:
+def _flatten(values: Array, kept: Array, power: Array) -> Array:
+    # A plain power has no gradient at 0.
+    return _mean_one(jnp.where(values > 0, (values + (values == 0)) ** power, kept * (power == 0)), kept)
+
+
+def _clip(values: Array, kept: Array, upper: Array) -> Array:
+    # With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
+    remainders = kept.sum() - upper * jnp.arange(len(values), dtype=values.dtype)
+    return jnp.minimum(safe_divide(remainders, jnp.cumsum(jnp.sort(values))[::-1]).max() * values, upper)
+
+
+def _truncate(values: Array, kept: Array, threshold: Array | None) -> Array:
+    return _mean_one(
+        jnp.minimum(_mean_one(values, kept), jnp.sqrt(kept.sum()) if threshold is None else threshold), kept
+    )
+
+
+def _pareto_smooth(values: Array, kept: Array) -> Array:
+    tail = fit_tail(values)
+    top, rank = values[tail.largest], jnp.arange(len(tail.largest), dtype=values.dtype)
+    shape = jnp.where(jnp.isfinite(tail.shape) & (tail.shape != 0), tail.shape, 1e-6)
+    survival = (rank + 0.5) / jnp.maximum(tail.count, 1)
+    quantiles = jnp.minimum(tail.cutoff + tail.scale * jnp.expm1(-shape * jnp.log(survival)) / shape, top[0])
+    smoothed = jnp.where(jnp.isfinite(tail.shape) & (rank < tail.count), quantiles, top)
+    return _mean_one(values.at[tail.largest].set(smoothed), kept)
+
+
+def _effective_size(values: Array, _: Array) -> Array:
+    return effective_rows(values)
+
+
+def _tail_index(values: Array, _: Array) -> Array:
+    return fit_tail(values).shape
+
+
+class _Given:
+    """Checked weights, on a moderate scale."""
+
+    def __init__(self, weights: Any) -> None:
+        self.checks = Checks()
+        plain = self.checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
+        self.dtype, self.mask = float_type(plain), self.checks.mask(None, len(plain), weights)
+        self.values = self.checks.weights(weights, len(plain), self.mask, any_scale=True)
+
+    def number(self, name: str, value: Any, **limits: Any) -> Any:
+        return self.checks.number(name, value, self.dtype, **limits)
+
+    def measure(self, core: Callable[..., Array], *settings: Any) -> Array:
+        rows = padded_rows(self.values)
+        kept = Table(self.values, self.mask).padded_weight(rows, self.dtype)
+        return self.checks.run(core, pad(self.values, rows, dtype=self.dtype), kept, *settings)
+
+    def transform(self, core: Callable[..., Array], *settings: Any) -> Array:
+        return trim(self.measure(core, *settings), len(self.values))
+
+
+def effective_sample_size(weights: Any) -> Array:
     """(Σw)² / Σw²: the number of unweighted rows whose mean would be as precise.
 
     >>> print(effective_sample_size([2.0, 2.0, 0.0, 0.0]))
     2.0
     """
-    checks, given, values = _checked(weights)
-    return checks.result(effective_rows(values), given)
+    return _Given(weights).measure(_effective_size)
 
 
-def flatten(weights: Any, power: Any = 0.5) -> jax.Array:
+def flatten(weights: Any, power: Any = 0.5) -> Array:
     """w ^ power (Shimodaira 2000). Power 0 gives uniform weights and 1 leaves them alone."""
-    checks, given, values = _checked(weights)
-    power = checks.number("power", power, values.dtype, at_least=0, at_most=1)
-    xp = namespace(values, power)
-    # A plain power has no gradient at 0.
-    return _normalized(checks, xp.where(values > 0, xp.where(values > 0, values, 1) ** power, power == 0), given)
+    given = _Given(weights)
+    return given.transform(_flatten, given.number("power", power, at_least=0, at_most=1))
 
 
-def clip(weights: Any, upper: Any) -> jax.Array:
+def clip(weights: Any, upper: Any) -> Array:
     """The multiple of the weights that has mean 1 once it is capped at `upper`, so that none exceeds it.
 
     >>> print(clip([1.0, 1.0, 2.0, 12.0], 2.0))
     [0.5 0.5 1.  2. ]
     """
-    checks, given, values = _checked(weights)
-    upper = checks.number("upper", upper, values.dtype, at_least=1)
-    xp, rows = namespace(values, upper), len(values)
-    message = "upper is too low for the positive weights to reach mean 1. Raise it."
-    checks.require((values > 0).sum() * upper >= rows, message)
-    # With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
-    smallest_sums = xp.cumsum(xp.sort(values))[::-1]
-    remainders = rows - upper * xp.arange(rows, dtype=values.dtype)
-    scale = xp.where(smallest_sums > 0, remainders / xp.where(smallest_sums > 0, smallest_sums, 1), 0).max()
-    return checks.result(xp.minimum(scale * values, upper), given)
-
-
-def truncate(weights: Any, threshold: Any = None) -> jax.Array:
-    """Cap the weights at `threshold` times their mean, √m by default (Ionides 2008), then rescale."""
-    checks, given, values = _checked(weights)
-    threshold = checks.number(
-        "threshold", len(values) ** 0.5 if threshold is None else threshold, values.dtype, above=0
+    given = _Given(weights)
+    upper, rows = (
+        given.number("upper", upper, at_least=1),
+        len(given.values) if given.mask is None else given.mask.sum(),
     )
-    return _normalized(checks, namespace(values, threshold).minimum(values, threshold), given)
+    message = "upper is too low for the positive weights to reach mean 1. Raise it."
+    given.checks.require((given.values > 0).sum() * upper >= rows, message)
+    return given.transform(_clip, upper)
 
 
-def pareto_tail_index(weights: Any) -> jax.Array:
-    """The shape k of a Pareto tail fitted to the ⌈min(0.2m, 3√m)⌉ largest weights (Vehtari et al. 2024).
+def truncate(weights: Any, threshold: Any = None) -> Array:
+    """Cap the weights at `threshold` times their mean, √m by default (Ionides 2008), then rescale."""
+    given = _Given(weights)
+    return given.transform(_truncate, given.number("threshold", threshold, above=0))
 
-    Weighted means are unreliable above min(1 − 1/log₁₀ m, 0.7). It is −∞ if those weights are all equal, and NaN with
-    20 rows or fewer.
+
+def pareto_tail_index(weights: Any) -> Array:
+    """The shape k of a Pareto tail fitted to the ⌈min(0.2m, 3√m)⌉ largest of m positive weights (Vehtari et al. 2024).
+
+    Weighted means are unreliable above min(1 − 1/log₁₀ m, 0.7). Weights tied with the next largest are not in the tail.
+    It is −∞ if fewer than five remain, and NaN with 20 rows or fewer.
     """
-    checks, given, values = _checked(weights)
-    return checks.result(tail_index(values), given)
+    return _Given(weights).measure(_tail_index)
 
 
-def pareto_smooth(weights: Any) -> jax.Array:
-    """Replace the largest weights by the quantiles of their fitted Pareto tail, none above the largest."""
-    checks, given, values = _checked(weights)
-    xp, size = namespace(values), tail_size(len(values))
-    if size < MIN_TAIL:
-        return _normalized(checks, values, given)
-    order = xp.argsort(values, stable=True)
-    ordered = values[order]
-    index, scale, cutoff = fit_tail(ordered[-size - 1 :])
-    shape = xp.where(xp.isfinite(index) & (index != 0), index, 1e-6)
-    log_survival = np.log1p(-(np.arange(size) + 0.5) / size).astype(values.dtype)
-    tail = xp.minimum(cutoff + scale * xp.expm1(-shape * log_survival) / shape, ordered[-1])
-    # Rows tied with the cutoff, such as zeros, are not part of the tail.
-    tail = xp.where(xp.isfinite(index) & (ordered[-size:] > cutoff), tail, ordered[-size:])
-    return _normalized(checks, xp.concatenate([ordered[:-size], tail])[xp.argsort(order)], given)
+def pareto_smooth(weights: Any) -> Array:
+    """Replace the largest weights by the quantiles of their fitted Pareto tail, none above the largest, then rescale."""
+    return _Given(weights).transform(_pareto_smooth)

@@ -2,20 +2,23 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from drjax.base.arrays import Array
-from drjax.base.blocks import sum_blocks
-from drjax.base.engines import ops
-from drjax.base.pytrees import pytree
-from drjax.base.results import Weights, closed_form
-from drjax.base.sampling import Subsample
-from drjax.kernels.bandwidths import typical_distance
-from drjax.kernels.functions import unit_gaussian
-from drjax.kernels.nystrom import check_rank
-from drjax.solvers.linalg import add_diagonal, eigh, solve_positive, weighted_gram
-from drjax.weights._held_out import moments, tells_apart
-from drjax.weights._pipeline import Estimate, Request, Samples
+from drjax._base.blocks import sum_blocks
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Weights, closed_form
+from drjax._base.sampling import Sample, Subsample
+from drjax._inputs.options import configured_by
+from drjax._survey.pair import Pair
+from drjax._survey.stage import Samples
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
+from drjax.kernels._functions import unit_gaussian
+from drjax.kernels._nystrom import check_rank
+from drjax.solvers._linalg import add_diagonal, eigh, solve_positive, weighted_gram
+from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._evidence import held_out_strength, moments
 
 _BANDWIDTH_FACTORS = np.geomspace(0.1, 1.6, 9)
 _PENALTIES = np.geomspace(1e-4, 1, 9)
@@ -26,7 +29,7 @@ _SEARCH_ROWS = 2048
 class _Basis:
     """Gaussian bumps, less their mean, so that no coefficients at all give the ratio 1."""
 
-    centres: Subsample
+    centres: Sample
     bandwidth: Array
     means: Array
 
@@ -43,12 +46,12 @@ class _Fitted:
     coef: Array
 
     def __call__(self, x: Array) -> Array:
-        return ops.maximum(1 + self.basis(x) @ self.coef, 0)
+        return jnp.maximum(1 + self.basis(x) @ self.coef, 0)
 
 
 def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
     """The basis, and H and h of ½ αᵀHα − hᵀα. Each part has rows and their masses in the quadratic and linear terms."""
-    bumps = _Basis(centres, bandwidth, ops.zeros((), bandwidth.dtype))
+    bumps = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
     means = sum(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts)
     basis = _Basis(centres, bandwidth, means)
 
@@ -60,10 +63,10 @@ def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Ar
     return basis, sum(hessians), sum(pulls)
 
 
-def _parts(source: Array, source_shares: Array, target: Array, target_shares: Array, relative: Array) -> list[Any]:
+def _parts(source: Sample, target: Sample, relative: Array) -> list[tuple[Array, Array, Array]]:
     return [
-        (source, (1 - relative) * source_shares, 0 * source_shares),
-        (target, relative * target_shares, target_shares),
+        (source.x, (1 - relative) * source.shares, 0 * source.shares),
+        (target.x, relative * target.shares, target.shares),
     ]
 
 
@@ -71,58 +74,72 @@ def leave_one_out(
     source: Subsample, target: Subsample, centres: Subsample, bandwidth: Array, penalties: Array, relative: Array
 ) -> list[Array]:
     """For source and target, the ratio at each row from the fit without that row's terms: (penalties, rows)."""
-    parts = _parts(source.x, source.shares, target.x, target.shares, relative)
+    parts = _parts(source, target, relative)
     basis, hessian, pull = _system(centres, bandwidth, *parts)
     spectrum, directions = eigh(hessian)
-    inverse = 1 / (ops.maximum(spectrum, 0) + penalties[:, None])
+    inverse = 1 / (jnp.maximum(spectrum, 0) + penalties[:, None])
     ratios = []
     for x, quadratic, linear in parts:
         rotated = basis(x) @ directions
-        fitted, leverage = (inverse * (pull @ directions)) @ rotated.T, inverse @ (rotated**2).T
-        change = (fitted - leverage * (linear - quadratic)) / ops.maximum(1 - leverage * quadratic, 1e-6)
-        ratios.append(ops.maximum(1 + change, 0))
+        fitted, leverage = (inverse * (pull @ directions)) @ rotated.T, source.design_effect * inverse @ (rotated**2).T
+        change = (fitted - leverage * (linear - quadratic)) / jnp.maximum(1 - leverage * quadratic, 1e-6)
+        ratios.append(jnp.maximum(1 + change, 0))
     return ratios
 
 
 def _search(
     samples: Samples, centres: Subsample, bandwidths: Array, penalties: Array, relative: Array
 ) -> tuple[Array, Array]:
-    source, target = samples.thinned(_SEARCH_ROWS)
+    source, target = samples.heads(_SEARCH_ROWS)
 
     def score(bandwidth: Array) -> tuple[Array, Array]:
         on_source, on_target = leave_one_out(source, target, centres, bandwidth, penalties, relative)
         source_term, source_variance = moments((1 - relative) * on_source**2 / 2, source)
         target_term, target_variance = moments(relative * on_target**2 / 2 - on_target, target)
-        shifted = tells_apart(on_source / (1 + on_source), on_target / (1 + on_target), source, target)
+        strength = held_out_strength(on_source / (1 + on_source), on_target / (1 + on_target), source, target)
         # Squared ratios have heavy tails, so a noisy score has to win by its standard error.
-        return source_term + target_term + ops.sqrt(source_variance + target_variance), shifted
+        return source_term + target_term + jnp.sqrt(source_variance + target_variance), strength
 
-    scores, shifted = ops.map(score, bandwidths)
-    best = ops.argmin(scores)
-    return best, shifted.ravel()[best]
+    scores, strength = lax.map(score, bandwidths)
+    best = jnp.argmin(scores)
+    return best, strength.ravel()[best]
 
 
 def _least_squares_ratio(
     samples: Samples, bandwidths: Array | None, penalties: Array, relative: Array, basis: int
 ) -> Estimate:
-    centres = samples.target_pilot.thin(basis, samples.seed)
+    centres = samples.target_pilot.head(basis)
     if bandwidths is None:
-        bandwidths = typical_distance(samples.pooled(256), samples.seed) * _BANDWIDTH_FACTORS.astype(penalties.dtype)
-    best, shifted = 0, True
+        bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * _BANDWIDTH_FACTORS.astype(penalties.dtype)
+    best, strength = jnp.zeros((), jnp.int32), jnp.ones((), penalties.dtype)
     if len(bandwidths) * len(penalties) > 1:
-        best, shifted = _search(*ops.stop_gradient((samples, centres, bandwidths, penalties, relative)))
+        best, strength = _search(samples, centres, bandwidths, penalties, relative)
     bandwidth, penalty = bandwidths[best // len(penalties)], penalties[best % len(penalties)]
-    parts = _parts(samples.source, samples.source_shares, samples.target, samples.target_shares, relative)
+    parts = _parts(samples.source, samples.target, relative)
     bumps, hessian, pull = _system(centres, bandwidth, *parts)
     coef = solve_positive(add_diagonal(hessian, penalty), pull)
     return Estimate(
-        _Fitted(bumps, coef), closed_form(coef), {"bandwidth": bandwidth, "penalty": penalty}, shifted=shifted
+        _Fitted(bumps, coef), closed_form(coef), {"bandwidth": bandwidth, "penalty": penalty}, strength=strength
     )
 
 
+def _configure(pair: Pair, bandwidth: Any, penalty: Any, relative: Any, basis: int, standardize: bool) -> Estimator:
+    core = bind(
+        _least_squares_ratio,
+        bandwidths=pair.candidates("bandwidth", bandwidth, above=0),
+        penalties=pair.candidates("penalty", _PENALTIES if penalty is None else penalty, above=0),
+        relative=pair.number("relative", relative, at_least=0, below=1),
+        basis=check_rank(basis, "basis"),
+    )
+    return Estimator("ulsif", core, "Raise the penalty.", standardize)
+
+
+@configured_by(_configure)
 def ulsif(
     x_source: Any,
     x_target: Any,
+    source_weight: Any = None,
+    target_weight: Any = None,
     *,
     bandwidth: Any = None,
     penalty: Any = None,
@@ -137,18 +154,8 @@ def ulsif(
 
     Args:
         bandwidth, penalty: One value each, or several to choose from by closed-form leave-one-out. The default is
-            nine of each. A search that finds no shift on held-out rows gives uniform weights.
+            nine of each. After a search, the correction fades in with the evidence on held-out rows.
         relative: α in [0, 1). The estimate is then of p / (αp + (1 − α)q), which is bounded by 1/α, rescaled to mean 1.
         basis: The number of bumps, centred on target rows.
     """
-    request = Request(x_source, x_target, source_mask, target_mask, key)
-    return request.run(
-        "ulsif",
-        _least_squares_ratio,
-        standardize=standardize,
-        portable=True,
-        bandwidths=request.candidates("bandwidth", bandwidth, above=0),
-        penalties=request.candidates("penalty", _PENALTIES if penalty is None else penalty, above=0),
-        relative=request.number("relative", relative, at_least=0, below=1),
-        basis=check_rank(basis, "basis"),
-    )
+    return estimate(_configure, **locals())

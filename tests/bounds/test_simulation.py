@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from drjax import bounds
-from experiments import bounds as experiment
+from experiments.papers import bounds as experiment
 
 
 def test_the_probabilistic_bounds_hold():

@@ -97,7 +97,9 @@ def test_the_target_goes_through_a_pipelines_transformers(regressor):
 
     own = ShiftPipeline(steps()).fit(X, Y, X_target=X_TARGET)
     with sklearn.config_context(enable_metadata_routing=True):
-        routed = Pipeline(steps(), transform_input=["X_target"]).fit(X, Y, X_target=X_TARGET)
+        routed = Pipeline(steps(), transform_input=["X_target"])
+        routed[-1].set_fit_request(X_target=True)
+        routed.fit(X, Y, X_target=X_TARGET)
     for pipeline in (own, routed):
         assert_allclose(pipeline.predict(X_TARGET), regressor.predict(X_TARGET), atol=1e-3)
     assert_allclose(own.predict_interval(X_TARGET), regressor.predict_interval(X_TARGET), atol=1e-2)

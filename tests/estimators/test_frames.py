@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from drjax import OverlapWarning
 from drjax.estimators import DoublyRobustRegressor
 from drjax.estimators._frames import FrameEncoder
 
@@ -68,7 +69,8 @@ def test_other_forms_of_the_same_table_give_the_same_model(model, convert):
 
 
 def test_unseen_categories_and_newly_missing_cells_are_predicted(model):
-    assert np.isfinite(model.predict(TARGET.assign(city="Pune", member=None, joined=pd.NaT))).all()
+    with pytest.warns(OverlapWarning, match="'Pune' in column 'city'"):
+        assert np.isfinite(model.predict(TARGET.assign(city="Pune", member=None, joined=pd.NaT))).all()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import drjax
-from drjax.solvers import linalg, newton, project_box_sum, projected_gradient
-from drjax.solvers.projected_gradient import minimize_quadratic
+from drjax.solvers import _linalg as linalg
+from drjax.solvers import newton, project_box_sum, projected_gradient
+from drjax.solvers._projected_gradient import Quadratic, minimize_quadratic
 from tests.samples import directional_derivative
 
 
@@ -118,8 +119,9 @@ def test_a_rough_product_never_changes_the_solution(kept):
     best = np.maximum(rng.normal(size=60), 0)
     linear = 0.1 * (best == 0) - matrix @ best
     box = jnp.zeros(60), jnp.full(60, jnp.inf), jnp.asarray(best.sum())
+    problem, start = Quadratic(linear, box, jnp.ones(60)), jnp.full(60, best.mean())
     found, info = minimize_quadratic(
-        lambda x: matrix @ x, linear, box, jnp.zeros(60), tol=1e-8, max_steps=3000, rough=lambda x: rough @ x
+        lambda x: matrix @ x, problem, start, tol=1e-8, max_steps=3000, rough=lambda x: rough @ x
     )
     assert info.converged
     assert_allclose(found, best, atol=2e-3)

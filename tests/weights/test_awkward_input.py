@@ -6,9 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import drjax
-from drjax.workflow.weighting import ESTIMATORS
+from drjax._inputs.options import methods_of
 from tests.samples import share_effective, shifted
 
+ESTIMATORS = methods_of(drjax.weights)
 SOURCE, TARGET, _ = shifted(500, 3, 1.0)
 
 

@@ -1,0 +1,1 @@
+"""What the cores stand on: pytrees, programs, blocks of rows, samples and results. Nothing here reads input."""

@@ -1,0 +1,62 @@
+"""Passes over the rows in blocks, so that wide intermediates never exist for all rows at once."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+BLOCK_ROWS = 4096
+_WHOLE_BLOCKS = 2  # up to this many, a loop would cost more to compile than it saves
+# A block takes a run of rows from each of this many equal parts, so every shard of a row-sharded array works on
+# every block and no row changes device.
+_LANES = 64
+
+
+def pad_rows(array: Array, rows: int) -> Array:
+    """Append rows of zeros up to `rows`."""
+    padding = [(0, rows - len(array), 0)] + [(0, 0, 0)] * (array.ndim - 1)
+    return array if rows == len(array) else lax.pad(array, jnp.zeros((), array.dtype), padding)
+
+
+def _in_blocks(function: Callable[..., T], arrays: tuple[Array, ...], block_rows: int) -> tuple[int, Callable[..., T]]:
+    """The number of blocks, and `function` of the block at an index."""
+    rows = len(arrays[0])
+    blocks = -(-rows // block_rows)
+    run = -(-rows // (blocks * _LANES))
+    laid_out = [pad_rows(own, _LANES * blocks * run).reshape(_LANES, blocks, run, *own.shape[1:]) for own in arrays]
+
+    def on_block(index: Array) -> T:
+        parts = (lax.dynamic_slice_in_dim(own, index, 1, axis=1, allow_negative_indices=False) for own in laid_out)
+        return function(*(part.reshape(_LANES * run, *part.shape[3:]) for part in parts))
+
+    return blocks, jax.checkpoint(on_block, prevent_cse=False)
+
+
+def sum_blocks(function: Callable[..., T], *arrays: Array, block_rows: int = BLOCK_ROWS) -> T:
+    """The sum of `function` over blocks of rows. Rows of zeros, used as padding, must add nothing."""
+    if len(arrays[0]) <= _WHOLE_BLOCKS * block_rows:
+        return function(*arrays)
+    blocks, term = _in_blocks(function, arrays, block_rows)
+    zero = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(term, 0))
+    return lax.fori_loop(0, blocks, lambda index, total: jax.tree.map(jnp.add, total, term(index)), zero)
+
+
+def each_block(function: Callable[..., Array], *arrays: Array, block_rows: int = BLOCK_ROWS) -> Array:
+    """The results of `function` on each block of rows, stacked. Blocks are padded with rows of zeros."""
+    if len(arrays[0]) <= _WHOLE_BLOCKS * block_rows:
+        return function(*arrays)[None]
+    blocks, term = _in_blocks(function, arrays, block_rows)
+    return lax.map(term, jnp.arange(blocks))
+
+
+def map_blocks(function: Callable[..., Any], *arrays: Array, block_rows: int = BLOCK_ROWS) -> Array:
+    """`function(*arrays)` for a function that treats each row on its own."""
+    rows = len(arrays[0])
+    if rows <= _WHOLE_BLOCKS * block_rows:
+        return function(*arrays)
+    stacked = each_block(function, *arrays, block_rows=block_rows)
+    trailing = stacked.shape[2:]
+    return stacked.reshape(len(stacked), _LANES, -1, *trailing).swapaxes(0, 1).reshape(-1, *trailing)[:rows]

@@ -1,0 +1,59 @@
+"""Compiled programs, of which drjax keeps a bounded number."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+
+from drjax._base.pytrees import bind
+
+T = TypeVar("T")
+# On a CPU, compiled code holds about one memory mapping for every three equations, and Linux ends a process at 65,530.
+MAX_EQUATIONS = 60_000
+_FIXED_COST = 20  # of the smallest program, in equations
+
+_programs: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation of a jaxpr, and of those nested in it."""
+    for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+        yield equation
+        for parameter in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(parameter, "eqns"):
+                yield from equations(parameter)
+
+
+def _compile(name: str) -> Any:
+    """A new jitted function, so that forgetting it frees its code and nothing else."""
+
+    def program(core: Callable[..., Any], *args: Any) -> Any:
+        if jax.default_backend() == "cpu":
+            return core(*args)
+        with jax.default_matmul_precision("highest"):  # accelerators default to fewer digits
+            return core(*args)
+
+    program.__name__ = name
+    return jax.jit(program)
+
+
+def run(core: Callable[..., T], /, *args: Any, **options: Any) -> T:
+    """`core(*args, **options)`, jitted. `args` are pytrees of arrays, and `options` are traced as `bind` has it."""
+    args = bind(core, **options), *args
+    leaves, structure = jax.tree.flatten(args)
+    signature = structure, *((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
+    with _lock:
+        known = _programs.get(signature)
+        if known is not None:
+            _programs.move_to_end(signature)
+    if known is None:
+        program = _compile(getattr(core, "__name__", "program"))
+        known = program, _FIXED_COST + sum(1 for _ in equations(program.trace(*args).jaxpr))
+        with _lock:
+            _programs[signature] = known
+            while len(_programs) > 1 and sum(size for _, size in _programs.values()) > MAX_EQUATIONS:
+                _programs.popitem(last=False)[1][0].clear_cache()
+    return known[0](*args)

@@ -1,0 +1,137 @@
+"""Weighted rows, and subsamples of them that don't depend on padding, masks or the order of the rows."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from drjax._base.arithmetic import normalized
+from drjax._base.pytrees import pytree, take
+
+PILOT_ROWS = 16384
+_GOLDEN_STEP = (5**0.5 - 1) / 2
+_MOST_COPIES = 32  # a row that occurs more often is taken to be a common case, not a copy
+_NATURAL_SHARE = 0.05
+
+
+@pytree
+class Sample:
+    """Rows `x`, and the `shares` with which they count. These sum to 1, and are 0 on padding and masked-out rows."""
+
+    x: Array
+    shares: Array
+
+    @property
+    def mask(self) -> Array:
+        return self.shares > 0
+
+
+@pytree
+class Subsample(Sample):
+    """Rows from positions `index`, in an order whose every head is evenly spread. Absent rows come last.
+
+    `design_effect` rows hold the information of one independent row.
+    """
+
+    index: Array
+    design_effect: Array
+
+    @property
+    def size(self) -> Array:
+        """The effective number of rows."""
+        return 1 / (self.design_effect * (self.shares @ self.shares))
+
+    def head(self, rows: int) -> Self:
+        if rows >= len(self.x):
+            return self
+        return type(self)(self.x[:rows], normalized(self.shares[:rows]), self.index[:rows], self.design_effect)
+
+
+def join(first: Sample, second: Sample, rows: int) -> Sample:
+    """Up to `rows` from the head of each. Only the mask of the result has a meaning."""
+    return Sample(
+        *(jnp.concatenate([a[:rows], b[:rows]]) for a, b in ((first.x, second.x), (first.shares, second.shares)))
+    )
+
+
+class Draws(NamedTuple):
+    """All the random numbers that subsampling needs, uniform on [0, 1)."""
+
+    phase: Array
+    direction: Array
+    jitter: Array
+
+
+def draw(key: Array, x: Array) -> Draws:
+    """`key` is the bits of a JAX key."""
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    numbers = jax.random.uniform(key, (1 + PILOT_ROWS + x.shape[1],), jnp.float32).astype(x.dtype)
+    return Draws(numbers[0], numbers[1 + PILOT_ROWS :], numbers[1 : 1 + PILOT_ROWS])
+
+
+def thin(weights: Array, draws: Draws, tickets: Array | None = None) -> tuple[Array, Array]:
+    """The positions of at most `PILOT_ROWS` rows, and weights that make them stand for all.
+
+    A row's chance follows its integer `tickets`, one by default. If there is room for all rows, all are taken.
+    """
+    if len(weights) <= PILOT_ROWS:
+        return jnp.arange(len(weights), dtype=jnp.int32), weights
+    present = (weights > 0).astype(jnp.int32)
+    tickets = present if tickets is None else present * jnp.where(present.sum() > PILOT_ROWS, tickets, 1)
+    edges = jnp.cumsum(tickets, dtype=jnp.int32)
+    stride = jnp.maximum(edges[-1] / np.float32(PILOT_ROWS), 1)
+    drawn = (jnp.arange(PILOT_ROWS, dtype=jnp.int32) + draws.jitter * (stride > 1)) * stride
+    found = jnp.searchsorted(edges, drawn.astype(jnp.int32), side="right").astype(jnp.int32)
+    index = jnp.minimum(found, len(weights) - 1)
+    # A row that is drawn twice is taken once, with both weights.
+    first = jnp.concatenate([jnp.ones(1, bool), found[1:] != found[:-1]])
+    run = jnp.cumsum(first, dtype=jnp.int32) - 1
+    each = take(weights, index) * (found < len(weights)) / jnp.maximum(take(tickets, index), 1)
+    return index, first * take(jax.ops.segment_sum(each, run, PILOT_ROWS), run)
+
+
+def _merge_copies(x: Array, labels: Array, weights: Array) -> Array:
+    """Hand each set of copies' weight to the first of them, in sorted rows. Then no copy can leak into a fit.
+
+    In a discrete table equal rows are independent draws, and stay apart. It shows in equal rows with unequal labels.
+    """
+    present = weights[1:] > 0
+    twin, agree = (x[1:] == x[:-1]).all(axis=1) & present, labels[1:] == labels[:-1]
+    first = jnp.concatenate([jnp.ones(1, bool), ~(twin & agree)])
+    run = jnp.cumsum(first, dtype=jnp.int32) - 1
+    total, size = take(jax.ops.segment_sum(jnp.stack([weights, jnp.ones_like(weights)], axis=1), run, len(x)), run).T
+    others = present & ~twin
+    tallies = jnp.stack([twin & ~agree, others & agree, others, first[1:] & (size[1:] > 1)])
+    disagreeing, agreeing, pairs, sets = tallies.sum(axis=1, dtype=x.dtype)
+    natural = disagreeing * agreeing > _NATURAL_SHARE * pairs * jnp.minimum(sets, (pairs - agreeing) / 2)
+    return jnp.where(natural | (size > _MOST_COPIES), weights, first * total)
+
+
+def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 0) -> tuple[Array, Array]:
+    """The order of a `Subsample`, and the weights in that order, with copies merged.
+
+    The first `split` rows are arranged among themselves, and so are the rest.
+    """
+    x, labels = lax.stop_gradient((x, labels))
+    along = jnp.where(weights > 0, (x * (1 + draws.direction)).sum(axis=1), jnp.inf)
+    _, labels, order = lax.sort((along, labels, jnp.arange(len(x), dtype=jnp.int32)), num_keys=2)
+    weights = _merge_copies(take(x, order), labels, take(weights, order))
+    # Steps of the golden ratio round a circle are evenly spread wherever one stops.
+    kept, late = weights > 0, order >= split
+    ranks = jnp.cumsum(jnp.stack([kept & late, kept & ~late]), axis=1, dtype=x.dtype)
+    turn = lax.select(late, ranks[0], ranks[1]).astype(jnp.float32) * _GOLDEN_STEP + draws.phase.astype(jnp.float32)
+    spread = jnp.argsort(turn - jnp.floor(turn) + (2 * ~kept + 4 * late).astype(jnp.float32))
+    return take(order, spread), take(weights, spread)
+
+
+def subsample(
+    x: Array, weights: Array, draws: Draws, labels: Array | None = None, tickets: Array | None = None
+) -> Subsample:
+    """Up to `PILOT_ROWS` of the rows with a positive weight."""
+    index, weights = thin(weights, draws, tickets)
+    labels = jnp.zeros_like(weights) if labels is None else take(labels, index)
+    order, weights = arrange(take(x, index), labels, weights, draws)
+    index = take(index, order)
+    return Subsample(take(x, index), normalized(weights), index, jnp.ones((), x.dtype))

@@ -1,0 +1,189 @@
+"""The one call that does everything."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from drjax._base.programs import run
+from drjax._base.pytrees import bind
+from drjax._base.results import Weights
+from drjax._fit.assembly import assemble, model_type
+from drjax._fit.recipe import Plan, make_plan, split_learner
+from drjax._fit.result import Fit
+from drjax._fit.selection import RULES
+from drjax._fit.trial import draw_trial
+from drjax._fit.tuning import refit, tune
+from drjax._fit.verdict import judge
+from drjax._fit.weighting import resolve_weights, uniform_weights
+from drjax._inputs.arrays import Numbers, is_traced, ones, pad
+from drjax._inputs.checks import choice, count, normal_quantile
+from drjax._inputs.model import Inputs, map_features
+from drjax._inputs.tables import Origin, Table, find_origin
+from drjax._inputs.warnings import warn_unless_converged
+from drjax._survey.pair import Pair, pad_tables
+from drjax.folds import check_codes, check_folds
+from drjax.learners._train import Setup
+
+
+def _read_folds(pair: Pair, folds: Any) -> tuple[int, Numbers | None]:
+    """The number of folds, and each row's fold if the caller gave them."""
+    if np.ndim(folds) == 0:
+        units = pair.rows if pair.groups is None or is_traced(pair.groups) else int(pair.groups.max()) + 1
+        if units < 2:
+            raise ValueError("groups has only one group. Pass at least two, so that one can be held out.")
+        return min(count("folds", folds, 2), units), None
+    marks, mask = check_folds(pair.checks, folds, pair.rows), pair.source.mask
+    message = "folds must hold out each row exactly once in fit. Pass one fold number per row."
+    pair.checks.require((marks.sum(axis=0) == 1) | (False if mask is None else ~mask), message)
+    return len(marks), marks.argmax(axis=0).astype(np.int32)
+
+
+def _mapped(pair: Pair, features: Any) -> tuple[Table, Table]:
+    if features is None:
+        return pair.source, pair.target
+    source, target = (
+        Table(pair.checks.finite(f"features({name})", map_features(features, own.x), own.mask), own.weight)
+        for name, own in (("x", pair.source), ("x_target", pair.target))
+    )
+    return source, target
+
+
+def _padded(pair: Pair, tables: tuple[Table, Table], plan: Plan, standardize: bool) -> tuple[Origin, list[Any]]:
+    if standardize and tables[0] is pair.source:
+        return pair.padded(own_width=plan.own_width, dense=plan.dense)
+    origin = find_origin(tables[0], pair.dtype, only_far=not standardize)
+    return origin, pad_tables(*tables, origin, plan.own_width, plan.dense)
+
+
+def fit(
+    x: Any,
+    y: Any,
+    x_target: Any,
+    learner: Any = "ridge",
+    weights: Any = "auto",
+    key: Any = None,
+    *,
+    selection: str = "evidence",
+    penalties: Any = None,
+    correction_penalties: Any = None,
+    folds: Any = 5,
+    loss: Any = None,
+    level: float = 0.95,
+    sample_weight: Any = None,
+    target_weight: Any = None,
+    groups: Any = None,
+    mask: Any = None,
+    target_mask: Any = None,
+    standardize: bool = True,
+    jit: bool = True,
+    **options: Any,
+) -> Fit:
+    """Fit on labelled source rows, and correct the fit for an unlabelled target.
+
+    It standardises the columns and labels, estimates weights, tunes an unweighted model, and corrects that model with
+    the weights as far as the held-out evidence supports. It assumes that p(y | x) is the same in both populations.
+
+    Args:
+        x, y: The source rows and their labels.
+        x_target: The target rows. None gives the tuned unweighted model.
+        learner: A name from `drjax.learners`, or a function with a learner's signature.
+        weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
+        key: A JAX key for folds and centres. None is a fixed key.
+        selection: "evidence" blends the unweighted model, its corrections and the weighted model, and keeps the first
+            if there is no shift or no overlap. "paper" takes the correction that is best in weighted
+            cross-validation, or the weighted model if m_eff ≥ 0.8 m.
+        penalties, correction_penalties: The grids of steps 1 and 3, from weak to strong, for standardised data.
+        folds: A number of folds; masks from `drjax.folds`; or one fold number per row.
+        loss: The loss that tunes the model and that `risk` estimates: a name from `drjax.losses`, or a function of
+            (y, scores). The default is "squared", or "log" for logistic regression and "error" for the SVM.
+        level: The coverage of `risk`'s interval.
+        sample_weight, target_weight: The rows' own weights, such as survey weights. They apply in every step, and
+            count once: the shift is measured from the weighted source to the weighted target.
+        groups: One label per source row, such as its subject. A group's rows are held out together, and err together.
+        mask, target_mask: Booleans that leave rows out.
+        standardize: False hands the learner the columns and labels in their own units.
+        jit: False loops in Python, for a learner that JAX can't trace.
+        options: Keywords for the learner, such as `kernel`, `features` or `classes`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
+    >>> result = fit(x, x**2 + rng.normal(0, 0.1, 500), x_target)
+    >>> print(f"slope {result.unweighted.coef[0]:z.0f} unweighted, {result.model.coef[0]:.0f} corrected")
+    slope 0 unweighted, 2 corrected
+    """
+    choice("selection", selection, RULES)
+    quantile, no_target = normal_quantile(level), x_target is None
+    function, options = split_learner(learner, options)
+    features = options.pop("features", None)
+    if isinstance(weights, Weights) and sample_weight is None:
+        sample_weight = weights.source_weight
+    if no_target:
+        x_target, target_mask, target_weight = x, mask, sample_weight
+    pair = Pair(
+        x, x_target, mask, target_mask, sample_weight, target_weight, key, ("x", "x_target", "mask sample_weight")
+    )
+    checks, dtype, kept = pair.checks, pair.dtype, pair.source.mask
+    pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, kept)
+    folds, fold = _read_folds(pair, folds)
+    tables = _mapped(pair, features)
+
+    y = checks.array("y", y)
+    rehearsal = jax.ShapeDtypeStruct(tables[0].x.shape, dtype), y, ones(tables[0].x, bool) if kept is None else kept
+    setup = Setup(checks, dtype, *tables[0].x.shape)
+    plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, rehearsal)
+    y = checks.labels(y, pair.rows, kept, plan.classes, dtype)
+    found, overlap = uniform_weights(pair) if no_target else resolve_weights(pair, weights, key)
+
+    origin, (source, target) = _padded(pair, tables, plan, standardize)
+    (rows, width), recipe = source[0].shape, plan.recipe
+    y, ratio = (pad(own, rows, dtype=dtype) for own in (y, checks.array("weights", found.values)))
+    given = tuple(None if own is None else pad(own, rows) for own in (fold, pair.groups))
+    data = checks.place((source, y, ratio, target, given, pair.key))
+    trial, everything, scaler, tally = run(
+        draw_trial, *data, folds=folds, standardize=bool(standardize), real_labels=plan.classes is None
+    )
+
+    def with_learner(stage: Any, *args: Any, **settings: Any) -> Any:
+        return run(stage, *args, **settings) if recipe.traceable else stage(*args, **settings)
+
+    candidates, final = with_learner(tune, recipe, trial, folds=folds)
+    if everything is not None:
+        final = with_learner(refit, recipe, trial, everything, final.positions, folds=folds)
+    shifted, grids = (
+        np.True_ if found.shifted is None else found.shifted,
+        (recipe.first_grid, recipe.second_grid, final.positions),
+    )
+    verdict = checks.run(
+        judge,
+        candidates,
+        trial,
+        tally,
+        overlap,
+        shifted,
+        grids,
+        folds=folds,
+        loss=recipe.loss,
+        rule=selection,
+        quantile=quantile,
+    )
+    fitted = with_learner(
+        assemble, final, verdict.selection.shares, trial.labels, scaler, origin.point(width), traceable=recipe.traceable
+    )
+
+    inputs = Inputs(
+        origin, scaler, None if features is None else bind(features), pair.width, pair.columns, recipe.traceable
+    )
+    model, unweighted, weighted = (
+        model_type(own)(own, inputs, info, None, recipe.loss.name) for own, info in checks.void(fitted)
+    )
+    warn_unless_converged(
+        "fit's model", model.info, "Pass stronger penalties, or call the learner on its own to see why."
+    )
+    samples = {
+        "x_source": pair.source.x,
+        "x_target": pair.target.x,
+        "target_weight": pair.target.weight,
+        "key": pair.key,
+    }
+    return Fit(model, unweighted, weighted, found, *verdict, samples, pair.columns)

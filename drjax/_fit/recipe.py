@@ -1,0 +1,75 @@
+"""From `fit`'s learner and its options to what the tuning needs."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from drjax import learners, losses
+from drjax._base.pytrees import bind
+from drjax._fit.trainers import CallersTrainer, CoreTrainer
+from drjax._fit.tuning import Recipe
+from drjax._inputs.checks import choice, count
+from drjax._inputs.options import configure, is_built_in, methods_of
+from drjax._validation.rehearsal import rehearse
+from drjax.learners._problem import LINEAR_GRIDS, Method
+from drjax.learners._train import Setup
+
+_SET_BY_FIT = {"penalty": "penalties", "radius": "penalties", "prior": "doubly_robust", "weights": "weights"}
+
+
+class Plan(NamedTuple):
+    """The recipe, the number of classes if the labels are classes, and how to pad the rows."""
+
+    recipe: Recipe
+    classes: int | None
+    own_width: bool = True
+    dense: bool = False
+
+
+def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The learner's function and all of its keywords, whether they came by `functools.partial` or by `fit`."""
+    if hasattr(learner, "get_params"):
+        raise ValueError("learner is a scikit-learn estimator. Pass it to drjax.estimators.DoublyRobustRegressor.")
+    function = learner if callable(learner) else choice("learner", learner, methods_of(learners))
+    function, options = bind(function, **options).unpack()
+    for name in options.keys() & _SET_BY_FIT.keys():
+        raise ValueError(f"fit chooses the learner's {name} itself. Use {_SET_BY_FIT[name]} instead.")
+    return function, options
+
+
+def _grids(setup: Setup, given: tuple[Any, Any], defaults: tuple[Any, Any], **limits: Any) -> list[Any]:
+    named = zip(("penalties", "correction_penalties"), given, defaults, strict=True)
+    return [setup.number(name, default if own is None else own, ndim=1, **limits) for name, own, default in named]
+
+
+def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: tuple[Any, Any], loss: Any) -> Plan:
+    options = function.defaults_in_fit | options
+    fit_intercept = (
+        options.pop("fit_intercept", True) if "fit_intercept" in inspect.signature(function).parameters else True
+    )
+    methods: list[Method] = [configure(function, setup, own) for own in (options, options | function.in_corrections)]
+    first, second = (CoreTrainer(own.solve, own.path, own.classes, bool(fit_intercept)) for own in methods)
+    method = methods[0]
+    scored = losses.get(loss or method.loss, of_classes=method.classes is not None)
+    recipe = Recipe(first, second, *_grids(setup, grids, method.grids, **method.penalty_limits), scored, True)
+    return Plan(recipe, method.classes or (2 if scored.of_classes else None), method.own_width, method.dense)
+
+
+def make_plan(
+    setup: Setup,
+    function: Any,
+    options: dict[str, Any],
+    grids: tuple[Any, Any],
+    loss: Any,
+    jit: bool,
+    rows: tuple[Any, ...],
+) -> Plan:
+    """`rows` are x, y and their mask, on which the caller's own learner is rehearsed."""
+    if is_built_in(function):
+        return _plan_built_in(setup, function, options, grids, loss)
+    learner, checked = bind(function, **options), _grids(setup, grids, LINEAR_GRIDS, at_least=0)
+    # The caller's own learner may wrap one of ours, whose model knows its loss.
+    own_loss = losses.get(rehearse(learner, *rows, penalty=checked[0].min()) if jit else "squared")
+    scored = losses.get(loss or own_loss, of_classes=own_loss.of_classes or "classes" in options)
+    trainer = CallersTrainer(learner, jit)
+    classes = count("classes", options.get("classes") or 2, 2) if scored.of_classes else None
+    return Plan(Recipe(trainer, trainer, *checked, scored, jit), classes)

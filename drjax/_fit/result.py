@@ -1,0 +1,132 @@
+"""What `fit` returns, and how it explains itself."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from drjax import losses
+from drjax._base.pytrees import pytree, static
+from drjax._base.results import Risk, Weights
+from drjax._inputs.arrays import is_traced
+from drjax._inputs.model import Model
+from drjax._inputs.tables import Columns
+from drjax._survey.overlap import NO_OVERLAP
+from drjax.diagnostics import Diagnostics, diagnose, name_columns
+
+
+@pytree
+class Selection:
+    """How the model was chosen. The candidates are the unweighted model, its corrections, and the weighted model.
+
+    Attributes:
+        shares: Each candidate's part in the model. They sum to 1.
+        risks: Each candidate's weighted held-out loss.
+        unweighted_penalty, weighted_penalty: The baselines' penalties, for standardised columns and labels.
+        correction_penalties: The corrections' penalties.
+        effective_sample_size, rows: m_eff and m.
+        unshifted: Whether the weights' estimator found no shift.
+        strays: How many source rows were left out for a cell far beyond all others, in the source and the target.
+        rule: "evidence" or "paper".
+    """
+
+    shares: Array
+    risks: Array
+    unweighted_penalty: Array
+    weighted_penalty: Array
+    correction_penalties: Array
+    effective_sample_size: Array
+    rows: Array
+    unshifted: Array
+    strays: Array
+    rule: str = static()
+
+
+@pytree
+class HeldOutScores:
+    """`model`'s scores on the source rows at `index` (where `mask` holds), from fits and choices made without them.
+
+    Under `weights`, those rows stand for the target.
+    """
+
+    scores: Array
+    index: Array
+    mask: Array
+    weights: Array
+
+
+@pytree
+class Fit:
+    """The result of `fit`. Print it for a summary.
+
+    Attributes:
+        model: The doubly robust model, in the caller's units.
+        unweighted, weighted: The two baselines, each tuned for itself.
+        weights: Target density over source density.
+        risk: The error of `model` on the target.
+        source_risk: Its held-out error on the source, which is what ignoring the shift would report.
+        selection: How `model` was chosen. `choice` says it in words.
+        held_out: Held-out scores, which can calibrate `drjax.conformal`.
+    """
+
+    model: Model
+    unweighted: Model
+    weighted: Model
+    weights: Weights
+    risk: Risk
+    source_risk: Array
+    selection: Selection
+    held_out: HeldOutScores
+    samples: dict[str, Any]
+    columns: Columns = static()
+
+    @property
+    def choice(self) -> str:
+        """What was chosen and why, in one line."""
+        text, strays = self._reason(), int(self.selection.strays)
+        text += f" Left out {strays:,} source row(s) with a wild cell." if strays else ""
+        return text if self.weights.info.converged else f"{text} The weights' solver did not converge."
+
+    def _reason(self) -> str:
+        chosen, outside = jax.device_get((self.selection, self.weights.outside))
+        shares, risks = chosen.shares, chosen.risks
+        if shares.ndim > 1:
+            raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
+        rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
+        if chosen.rule == "paper":
+            if shares[-1] == 1:
+                return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."
+            penalty = chosen.correction_penalties[shares.argmax() - 1]
+            return f"Corrected the unweighted model with penalty {penalty:.2g}, the best in cross-validation on {rows}."
+        if outside >= NO_OVERLAP:
+            return f"Kept the unweighted model: {outside:.0%} of the target has no overlap with the source."
+        if chosen.unshifted:
+            return "Kept the unweighted model: no shift was found."
+        gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
+        evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
+        return (
+            f"Blended the unweighted model ({shares[0]:.0%}), its corrections ({shares[1:-1].sum():.0%}) and the "
+            f"weighted model ({shares[-1]:.0%}): on {rows}, the best alternative {evidence}."
+        )
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Computed on request, from the arrays that `fit` was given."""
+        return name_columns(diagnose(weights=self.weights, **self.samples), self.columns)
+
+    def summary(self) -> str:
+        return describe(self, self.choice, self.diagnostics)
+
+    def __str__(self) -> str:
+        concrete = np.ndim(self.source_risk) == 0 and not is_traced(self.source_risk)
+        return self.summary() if concrete else repr(self)
+
+
+def describe(fit: Fit, choice: str, diagnostics: Diagnostics | None) -> str:
+    risk, loss = fit.risk, losses.get(fit.model.loss).title
+    expected = (
+        f"Expected {loss} on the target: {risk.value:.4g} (interval {risk.lower:.4g} to {risk.upper:.4g}). "
+        f"On the source it is {fit.source_risk:.4g}."
+    )
+    return "\n".join([choice, expected, *([] if diagnostics is None else [str(diagnostics)])])

@@ -1,0 +1,78 @@
+"""How much each candidate counts in the final model."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.arithmetic import by_row, effective_rows, normalized
+from drjax._base.pytrees import take
+from drjax._fit.trial import Trial
+from drjax._fit.tuning import Candidates, least
+from drjax.losses import Loss
+
+CLOSE_TO_UNSHIFTED = 0.8
+_ENOUGH_ROWS = 40
+_FLATTENINGS = np.array([[1], [0.75], [0.5], [0.25], [0]])
+_TEMPERATURE = 1.5
+_CAUTION = 10.0
+# A logit that moves by d changes the expected log loss by p(1 − p) d² / 2, about this times d².
+_LOGIT_CURVATURE = 0.1
+
+# From the candidates, and a mask of the rows whose losses may be consulted, to shares that sum to 1.
+Rule = Callable[[Candidates, Trial, Loss, Array], Array]
+
+
+def mix(shares: Array, scores: Array) -> Array:
+    """The blend's scores. A candidate with no share adds nothing, even if it failed."""
+    return jnp.where(by_row(shares, scores) == 0, 0, by_row(shares, scores) * scores).sum(axis=0)
+
+
+def by_paper(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -> Array:
+    """Step 3 as printed: the weighted model if m_eff is close to m, else the correction that validates best."""
+    weights, last = kept * trial.rows.weights, len(candidates.losses) - 1
+    close = effective_rows(weights) >= CLOSE_TO_UNSHIFTED * effective_rows(kept * trial.rows.base)
+    best = 1 + least(candidates.losses[1:-1] @ normalized(weights))
+    return (jnp.arange(last + 1) == jnp.where(close, last, best)).astype(weights.dtype)
+
+
+def _scoring_shares(trial: Trial, kept: Array) -> tuple[Array, Array]:
+    """The weights, flattened as little as leaves enough effective rows to compare candidates on, and those rows."""
+    rows = trial.rows
+    ratio = (rows.weights + ~rows.mask) / (rows.base + ~rows.mask)
+    options = normalized(kept * rows.base * ratio ** _FLATTENINGS.astype(ratio.dtype))
+    totals = options if trial.groups is None else jax.ops.segment_sum(options.T, trial.groups, len(kept)).T
+    sizes = effective_rows(totals)
+    return take((options, sizes), jnp.argmax(sizes >= jnp.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1])))
+
+
+def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -> Array:
+    """A posterior over the candidates.
+
+    The likelihood is the weighted held-out loss, counted as m_eff rows. The prior falls with how far a candidate moves
+    the unweighted model's scores on the target rows, so a large move needs many effective rows behind it.
+    """
+
+    def mean_square(values: Array, shares: Array) -> Array:
+        return (values**2).reshape(*values.shape[:2], -1).mean(axis=2) @ shares
+
+    shares, size = _scoring_shares(trial, kept)
+    risks, moves = (
+        candidates.losses @ shares,
+        mean_square(candidates.probed - candidates.probed[0], trial.probes.shares),
+    )
+    if loss.of_classes:
+        surprise, moves = risks - risks[0], _LOGIT_CURVATURE * moves
+    else:
+        tiny = jnp.finfo(risks.dtype).tiny
+        surprise = jnp.log((risks + tiny) / (risks[0] + tiny)) / loss.power
+        moves /= (
+            2 * mean_square(candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:]), shares) + tiny
+        )
+    log_posterior = jnp.fmax(-size * surprise / _TEMPERATURE - _CAUTION * moves, -jnp.inf)
+    return jax.nn.softmax(log_posterior)
+
+
+RULES: dict[str, Rule] = {"evidence": by_evidence, "paper": by_paper}

@@ -1,0 +1,101 @@
+"""The two ways in which `fit` trains along a grid of penalties: a built-in learner's core, or the caller's function."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from drjax._base.batching import map_in_memory, python_map
+from drjax._base.pytrees import Bound, pytree, static
+from drjax._base.results import Info, closed_form
+from drjax._base.sampling import Subsample
+from drjax.learners._problem import Intercept, Problem, score_shape
+
+Function = Callable[[Array], Array]
+
+
+class Task(NamedTuple):
+    """One fit's rows. A correction has the `prior` that it corrects, and that prior's scores as its `offset`."""
+
+    x: Array
+    y: Array
+    weights: Array
+    mask: Array
+    pilot: Subsample
+    key: Array
+    prior: Any = None
+    offset: Array | None = None
+
+
+class Fitted(NamedTuple):
+    """A fitted function, which leaves out its prior's scores, its status, and what was measured of it."""
+
+    function: Any
+    info: Info
+    measured: Any
+
+
+@pytree
+class CoreTrainer:
+    solve: Bound
+    path: Bound | None
+    classes: int | None = static()
+    fit_intercept: bool = static()
+
+    def __call__(self, task: Task, penalties: Array, measure: Callable[[Function], Any]) -> Fitted:
+        offset = jnp.zeros(score_shape(task.y, self.classes), task.x.dtype) if task.offset is None else task.offset
+        intercept, origin = Intercept.choose(self.fit_intercept, task.offset is not None), jnp.zeros_like(task.x[0])
+        problem = Problem(
+            task.x, task.y, offset, task.weights * task.mask, task.mask, origin, task.pilot, task.key, intercept
+        )
+        if self.path is not None:
+            functions, info = self.path(problem, penalties)
+            return Fitted(functions, info, jax.vmap(measure)(functions))
+
+        def train(penalty: Array) -> Fitted:
+            function, info = self.solve(problem, penalty)
+            return Fitted(function, info, measure(function))
+
+        return map_in_memory(train, penalties)
+
+
+class Opaque:
+    """A model that JAX can't trace, as one leaf of a pytree."""
+
+    def __init__(self, model: Function) -> None:
+        self.model = model
+
+    def __call__(self, x: Array) -> Array:
+        return self.model(x)
+
+
+@pytree
+class CallersFit:
+    """What the caller's learner returned, less the prior that it was given."""
+
+    model: Any
+    prior: Any
+
+    def __call__(self, x: Array) -> Array:
+        scores = jnp.asarray(self.model(x), x.dtype)
+        return scores if self.prior is None else scores - jnp.asarray(self.prior(x), x.dtype)
+
+
+@pytree
+class CallersTrainer:
+    learner: Bound
+    traceable: bool = static()
+
+    def __call__(self, task: Task, penalties: Array, measure: Callable[[Function], Any]) -> Fitted:
+        prior = None if task.prior is None else task.prior.model
+        given = {} if prior is None else {"prior": prior if self.traceable else prior.model}
+
+        def train(penalty: Array) -> Fitted:
+            model = self.learner(task.x, task.y, weights=task.weights, mask=task.mask, penalty=penalty, **given)
+            function = CallersFit(model if self.traceable else Opaque(model), prior)
+            info = model.info if isinstance(getattr(model, "info", None), Info) else closed_form(penalty)
+            return Fitted(function, info, measure(function))
+
+        return (map_in_memory if self.traceable else python_map)(train, penalties)

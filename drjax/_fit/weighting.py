@@ -1,0 +1,84 @@
+"""The forms that `fit` and the estimators accept for their weights."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from drjax import weights
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Info, Weights
+from drjax._inputs.arrays import beside, blank, ones, widen
+from drjax._inputs.checks import choice
+from drjax._inputs.model import Model
+from drjax._inputs.options import configure, is_built_in, methods_of
+from drjax._survey.overlap import Overlap
+from drjax._survey.pair import Pair, warn_about_overlap
+from drjax.weights._estimate import own_weights, run_estimator
+
+
+@pytree
+class _UnknownRatio:
+    def __call__(self, x: Any) -> Array:
+        raise ValueError("These weights were given as an array, so they have no ratio at new rows. Pass an estimator.")
+
+
+@pytree
+class _UniformRatio:
+    def __call__(self, x: Any) -> Array:
+        return beside(np.ones(len(x)), None)
+
+
+def _from_values(pair: Pair, values: Any, ratio: Any, outside: Any, shifted: Any) -> Weights:
+    own = ones(values, values.dtype) if pair.source.weight is None else pair.source.weight
+    values = beside((values * (own.sum() / (own * values).sum())).astype(pair.dtype), outside)
+    info = Info(*pair.checks.place((np.True_, np.int32(0), np.zeros((), pair.dtype))))
+    return pair.checks.void(Weights(values, ratio, info, outside, {}, own_weights(pair, values), shifted))
+
+
+def uniform_weights(pair: Pair) -> tuple[Weights, Overlap]:
+    """For a source that is its own target."""
+    zero = beside(pair.checks.place(np.zeros((), pair.dtype)), None)
+    values = blank(widen(ones(pair.source.x, pair.dtype)), pair.source.mask)
+    return _from_values(pair, values, _UniformRatio(), zero, np.False_), Overlap(zero, zero, zero)
+
+
+def _call_own(function: Any, pair: Pair, key: Any) -> Any:
+    """The caller's estimator gets what is needed of the masks, the rows' weights and the key."""
+    accepted = inspect.signature(function).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in accepted.values())
+    given = {"key": key} if key is not None and "key" in accepted else {}
+    for side, table in (("source", pair.source), ("target", pair.target)):
+        if table.weight is not None:
+            name = f"{side}_mask" if table.weight.dtype == bool else f"{side}_weight"
+            if name not in accepted and not takes_any:
+                raise ValueError(
+                    f"weights is a function that takes no {name}, which these rows need. Add that keyword."
+                )
+            given[name] = table.weight
+    return function(pair.source.x, pair.target.x, **given)
+
+
+def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]:
+    """The ratio of the target to the source as its own weights define it, and the overlap that the survey found."""
+    if isinstance(given, str):
+        given = choice("weights", given, methods_of(weights))
+    function, options = bind(given).unpack() if callable(given) else (None, {})
+    if is_built_in(function) and "key" not in options:
+        found, survey = run_estimator(configure(function, pair, options), pair)
+        return found, survey.overlap
+
+    given = _call_own(given, pair, key) if callable(given) else given
+    values = given.values if isinstance(given, Weights) else given
+    values = pair.checks.weights(values, pair.rows, pair.source.mask, any_scale=True)
+    overlap = pair.survey()[1].overlap
+    if not isinstance(given, Weights):
+        warn_about_overlap(overlap, pair.columns)
+        return _from_values(pair, values, _UnknownRatio(), overlap.outside, None), overlap
+    ratio = given.ratio
+    if isinstance(ratio, Model) and ratio.inputs.columns is None:
+        # It was estimated on a frame's bare numbers, but should match new frames by name.
+        ratio = replace(ratio, inputs=replace(ratio.inputs, columns=pair.columns))
+    return replace(given, ratio=ratio, outside=overlap.outside, source_weight=own_weights(pair, given.values)), overlap

@@ -1,0 +1,92 @@
+"""A fitted function of new rows, in the caller's units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+from drjax._base.pytrees import pytree, static
+from drjax._base.results import Info
+from drjax._base.scaling import Scaler
+from drjax._inputs.arrays import Numbers, as_array, beside, is_traced, padded_rows, trim
+from drjax._inputs.checks import Checks
+from drjax._inputs.tables import Columns, Origin, Table, align_columns
+
+
+def map_features(features: Callable[[Any], Any] | None, x: Numbers) -> Numbers:
+    if features is None:
+        return x
+    mapped = as_array("features(x)", features(x))
+    if mapped.ndim not in (1, 2) or len(mapped) != len(x):
+        raise ValueError(f"features(x) has shape {mapped.shape} for {len(x)} rows. Return (rows, features).")
+    return mapped[:, None] if mapped.ndim == 1 else mapped
+
+
+def prior_scores(prior: Callable[[Any], Any], x: Numbers, shape: tuple[int, ...]) -> Numbers:
+    """The prior's scores on `x`, in the shape of the model's own."""
+    scores = as_array("prior(x)", prior(x))
+    if scores.shape not in (shape, (*shape, 1)) and (*scores.shape, 1) != shape:
+        raise ValueError(f"prior(x) has shape {scores.shape}. Return one score per label, of shape {shape}.")
+    return scores.reshape(shape)
+
+
+def _predict(function: Callable[[Array], Array], scaler: Scaler, x: Array) -> Array:
+    return function(scaler(x))
+
+
+@pytree
+class Inputs:
+    """How the caller's rows become what a fitted function sees: align, map to features, centre, pad and scale."""
+
+    origin: Origin
+    scaler: Scaler
+    features: Callable[[Any], Any] | None
+    width: int = static()
+    columns: Columns = static()
+    traceable: bool = static(default=True)
+
+    def centred(self, x: Numbers, rows: int) -> Any:
+        return self.origin.subtract(Table(map_features(self.features, x)), rows, len(self.scaler.scale))
+
+    def apply(self, function: Callable[[Array], Array], x: Any, prior: Callable[[Any], Any] | None = None) -> Array:
+        """`function` of the prepared rows, plus `prior` of the rows as they are. A single row gives one score."""
+        checks = Checks()
+        x = checks.array("x_new", align_columns("x_new", x, self.columns))
+        single = x.ndim == 0 or (x.ndim == 1 and self.width > 1)
+        x = x.reshape(1, -1) if single else x[:, None] if x.ndim == 1 else x
+        if x.ndim != 2 or x.shape[1] != self.width:
+            raise ValueError(f"x_new has shape {x.shape} but the fit had {self.width} columns. Pass the same columns.")
+        rows = self.centred(
+            x if is_traced(x) else checks.finite("x_new", x), padded_rows(x) if self.traceable else len(x)
+        )
+        found = checks.run(_predict, function, self.scaler, rows) if self.traceable else function(self.scaler(rows))
+        scores = trim(found, len(x))
+        if prior is not None:
+            total = as_array("scores", scores) + prior_scores(prior, x, scores.shape)
+            scores = beside(total.astype(scores.dtype), scores)
+        return beside(as_array("scores", scores)[0], scores) if single else scores
+
+
+@pytree
+class Model:
+    """A fitted model. `model(x_new)` gives raw scores: predictions, margins, logits or density ratios.
+
+    A batch of models, such as `vmap` returns, gives a batch of scores.
+
+    Attributes:
+        info: The solver's status.
+        prior: The model that this one corrects, if any. Its scores are included.
+        loss: The name of the loss by which `cross_validate` scores this model by default.
+    """
+
+    function: Any
+    inputs: Inputs
+    info: Info
+    prior: Callable[[Any], Any] | None = None
+    loss: Any = static(default="squared")
+
+    def __call__(self, x_new: Any) -> Array:
+        if self.info.converged.ndim:
+            return jax.vmap(lambda model: model(x_new))(self)
+        return self.inputs.apply(self.function, x_new, self.prior)

@@ -1,0 +1,1 @@
+"""The first look at a source and a target, which the weights, the diagnostics and `fit` share."""

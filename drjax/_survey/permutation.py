@@ -1,0 +1,54 @@
+"""A permutation test of the maximum mean discrepancy between two weighted samples."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.arithmetic import normalized
+from drjax._base.pytrees import bind, take
+from drjax._base.sampling import Sample, Subsample
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
+from drjax.kernels._functions import Kernel, unit_gaussian
+from drjax.kernels._nystrom import nystrom_map
+
+_TEST_ROWS = 2048
+_SHUFFLES = 8  # each permutation is one of these, rotated by a random amount, since a sort for each would be slow
+_TIE = 1e-4
+
+
+def _shuffled(rows: Sample, uniform: Array) -> Sample:
+    """A random order, with absent rows last. Evenly spread rows would look more alike than permutations do."""
+    order = jnp.argsort(take(uniform, jnp.cumsum(rows.mask, dtype=jnp.int32)) + ~rows.mask)
+    return take(Sample(rows.x, rows.shares), order)
+
+
+def permutation_test(
+    source: Subsample, target: Subsample, key: Array, permutations: int, rank: int
+) -> tuple[Array, Array]:
+    """The squared discrepancy and its p-value."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), 1)
+    first_key, second_key = jax.random.split(key)
+    # The rows are on the leading axis, so that padding changes no draw.
+    uniform = jax.random.uniform(first_key, (len(source.x) + len(target.x) + 1, _SHUFFLES + 3), jnp.float32).T
+    source_rows, target_rows = (
+        take(_shuffled(own, uniform[side]), slice(_TEST_ROWS)) for side, own in enumerate((source, target))
+    )
+    x = jnp.concatenate([source_rows.x, target_rows.x])
+    signed = jnp.concatenate([normalized(source_rows.shares), -normalized(target_rows.shares)])
+    # Pooling hides the rows' origin from the choice of centres and bandwidth.
+    pooled = _shuffled(Sample(jnp.concatenate([x, signed[:, None]], axis=1), abs(signed)), uniform[2])
+    pooled, signed = Sample(pooled.x[:, :-1], pooled.shares), pooled.x[:, -1]
+    kernel = Kernel(bind(unit_gaussian), typical_distance(take(pooled, slice(BANDWIDTH_ROWS))))
+    features = nystrom_map(kernel, take(pooled, slice(rank)))(pooled.x)
+    features = (features - normalized(pooled.shares) @ features) * pooled.mask[:, None]
+
+    rows = pooled.mask.sum(dtype=jnp.int32)
+    orders = jnp.argsort(uniform[3:, : len(signed)] + ~pooled.mask, axis=1).astype(jnp.int32)
+    turns = (jax.random.uniform(second_key, (permutations, 1), jnp.float32) * rows).astype(jnp.int32)
+    slots = orders[np.arange(permutations) % _SHUFFLES] + turns
+    masses = jnp.concatenate([signed[None], take(signed, slots - rows * (slots >= rows))])
+    statistics = ((masses @ features) ** 2).sum(axis=1)
+    # Dividing by its expected size keeps the level where the heavy rows are also the unusual ones.
+    scaled = statistics / (masses**2 @ (features**2).sum(axis=1) + 1e-12)
+    return statistics[0], (scaled >= scaled[0] * (1 - _TIE) - _TIE).mean(dtype=x.dtype)

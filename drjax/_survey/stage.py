@@ -1,0 +1,89 @@
+"""The program that scales and subsamples two samples, and measures their overlap."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from drjax._base.arithmetic import normalized
+from drjax._base.pytrees import pytree, take
+from drjax._base.sampling import PILOT_ROWS, Sample, Subsample, arrange, draw, join, thin
+from drjax._base.scaling import Scaler, fit_scaler
+from drjax._survey.overlap import Overlap, measure_overlap
+
+
+@pytree
+class Samples:
+    """What a weight estimator sees: all rows, and a pilot subsample of each side on which to choose settings.
+
+    Wild cells have been pulled in to ±`reach`. `sizes` are the effective numbers of source and target rows.
+    """
+
+    source: Sample
+    target: Sample
+    source_pilot: Subsample
+    target_pilot: Subsample
+    sizes: Array
+    reach: Array
+
+    def heads(self, rows: int) -> tuple[Subsample, Subsample]:
+        return self.source_pilot.head(rows), self.target_pilot.head(rows)
+
+    def pooled(self, rows: int) -> Sample:
+        return join(self.source_pilot, self.target_pilot, -(-rows // 2))
+
+
+class Survey(NamedTuple):
+    samples: Samples
+    scaler: Scaler
+    overlap: Overlap
+
+
+def _design_effect(x: Array, shares: Array, groups: Array, rows: int) -> Array:
+    """By how much the groups inflate the variance of a column's mean, at most (Kish 1965)."""
+    terms = lax.stop_gradient(shares[:, None] * (x - shares @ x))
+    within = (jax.ops.segment_sum(terms, groups, rows) ** 2).sum(axis=0)
+    return jnp.maximum((within / ((terms**2).sum(axis=0) + 1e-12)).max(), 1)
+
+
+def survey(
+    source: tuple[Array, Array],
+    target: tuple[Array, Array],
+    groups: Array | None,
+    key: Array,
+    *,
+    standardize: bool,
+    centred: bool,
+) -> Survey:
+    """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source."""
+    draws = draw(key, source[0])
+    picked = [thin(weights, draws) for _, weights in (source, target)]
+    parts = [
+        x if len(x) <= PILOT_ROWS else take(x, index)
+        for (x, _), (index, _) in zip((source, target), picked, strict=True)
+    ]
+    x, index, weights = (jnp.concatenate(pair) for pair in (parts, *zip(*picked, strict=True)))
+    split = len(parts[0])
+    standard = fit_scaler(x, normalized(weights))
+    scaler = standard if standardize else standard.in_own_units(centred=centred)
+
+    z = standard.clipped(x)
+    order, weights = arrange(z, jnp.arange(len(x)) >= split, weights, draws, split)
+    sides = slice(split), slice(split, None)
+    z, index, shares = take(z, order), take(index, order), [normalized(weights[side]) for side in sides]
+    effect = jnp.ones((), x.dtype)
+    if groups is not None:
+        effect = _design_effect(z[:split], shares[0], take(groups, index[:split]), len(groups))
+
+    def pilots(x: Array) -> list[Subsample]:
+        return [Subsample(x[side], own, index[side], effect) for side, own in zip(sides, shares, strict=True)]
+
+    whole, whole_target = (Sample(scaler.clipped(x), normalized(weights)) for x, weights in (source, target))
+    near = pilots(z)
+    sizes = jnp.stack([pilot.size for pilot in near])
+    if max(len(whole.x), len(whole_target.x)) > PILOT_ROWS:
+        sizes *= jnp.maximum(jnp.stack([own.mask.sum(dtype=x.dtype) for own in (whole, whole_target)]) / PILOT_ROWS, 1)
+    overlap = measure_overlap(whole if standardize else Sample(standard.clipped(source[0]), whole.shares), *near)
+    source_pilot, target_pilot = near if standardize else pilots(scaler(take(x, order)))
+    return Survey(Samples(whole, whole_target, source_pilot, target_pilot, sizes, scaler.reach), scaler, overlap)

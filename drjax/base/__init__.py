@@ -1,1 +1,0 @@
-"""Result types, input checks, standardisation and array handling shared by every method."""

@@ -1,0 +1,45 @@
+"""A pipeline that transforms the target as well."""
+
+from typing import Any, Self
+
+from sklearn.pipeline import Pipeline
+
+
+class ShiftPipeline(Pipeline):
+    """A `Pipeline` whose `fit` takes a raw `X_target` and sends it through the transformers fitted on the source."""
+
+    steps: list[tuple[str, Any]]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_target: Any = None,
+        sample_weight: Any = None,
+        target_weight: Any = None,
+        groups: Any = None,
+        **params: Any,
+    ) -> Self:
+        name, last = self.steps[-1]
+        given = {"X_target": X_target, "sample_weight": sample_weight, "target_weight": target_weight, "groups": groups}
+        own = {key: value for key, value in given.items() if value is not None}
+        own |= {key.removeprefix(f"{name}__"): params.pop(key) for key in list(params) if key.startswith(f"{name}__")}
+        # A last step that does nothing lets one pipeline fit any number of transformers, and refuse unknown keywords.
+        head = Pipeline([*self.steps[:-1], (name, "passthrough")], memory=self.memory, verbose=self.verbose)
+        X = head.fit_transform(X, y, **params)
+        self.steps = [*head.steps[:-1], self.steps[-1]]
+        if own.get("X_target") is not None:
+            own["X_target"] = head.transform(own["X_target"])
+        if last not in (None, "passthrough"):
+            last.fit(X, y, **own)
+        return self
+
+    def predict_interval(self, X: Any, alpha: float = 0.1) -> Any:
+        return self[-1].predict_interval(self._transformed(X), alpha)
+
+    def predict_set(self, X: Any, alpha: float = 0.1) -> Any:
+        return self[-1].predict_set(self._transformed(X), alpha)
+
+    def _transformed(self, X: Any) -> Any:
+        return self[:-1].transform(X) if len(self.steps) > 1 else X

@@ -1,0 +1,111 @@
+"""Folds, as booleans of shape (folds, rows) that mark each fold's held-out rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.programs import run
+from drjax._inputs.arrays import Numbers, is_traced, pad, padded_rows, trim
+from drjax._inputs.checks import Checks, check_key, count
+
+__all__ = ["grouped", "plain", "stratified"]
+
+
+def _uniform(key: Array, rows: int) -> Array:
+    return jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (rows,), jnp.float32)
+
+
+def _marked(fold: Array, folds: int) -> Array:
+    return fold == jnp.arange(folds)[:, None]
+
+
+def deal_folds(mask: Array, key: Array, folds: int) -> Array:
+    """Folds of equal size over the kept rows: each run of `folds` rows gives one to each, from a random start."""
+    ranks = jnp.cumsum(mask, dtype=jnp.int32) - 1
+    starts = (_uniform(key, len(mask) // folds + 1) * folds).astype(jnp.int32)
+    return mask & _marked((ranks + starts[ranks // folds]) % folds, folds)
+
+
+def _stratified(codes: Array, mask: Array, key: Array, folds: int) -> Array:
+    return _marked(jnp.argsort(jnp.lexsort((_uniform(key, len(codes)), codes, ~mask))) % folds, folds)
+
+
+def group_folds(codes: Array, mask: Array, key: Array, folds: int) -> Array:
+    """Each row's fold. The groups are dealt largest first, back and forth across the folds."""
+    sizes = jnp.bincount(codes, mask.astype(jnp.int32), length=len(codes))
+    turn = jnp.argsort(jnp.lexsort((_uniform(key, len(codes)), -sizes))) % (2 * folds)
+    return jnp.minimum(turn, 2 * folds - 1 - turn)[codes]
+
+
+def _grouped(codes: Array, mask: Array, key: Array, folds: int) -> Array:
+    return _marked(group_folds(codes, mask, key, folds), folds)
+
+
+def check_fold_count(folds: Any, rows: int, unit: str = "rows") -> int:
+    folds = count("folds", folds, 2)
+    if folds > rows:
+        raise ValueError(f"folds is {folds} but there are only {rows} {unit}. Use fewer folds.")
+    return folds
+
+
+def check_codes(name: str, labels: Any, rows: int | None = None, mask: Numbers | None = None) -> Numbers:
+    """The integers from 0 up, equal for equal labels. Concrete labels may be anything that sorts."""
+    if is_traced(labels):
+        labels = Checks().per_row(name, labels, rows)
+        return jnp.unique(labels, return_inverse=True, size=len(labels))[1].astype(jnp.int32)
+    labels = np.asarray(labels)
+    if labels.ndim != 1 or rows not in (None, len(labels)):
+        raise ValueError(f"{name} has shape {labels.shape}. Pass one label per row.")
+    kept, codes = slice(None) if mask is None or is_traced(mask) else np.asarray(mask), np.zeros(len(labels), np.int32)
+    try:
+        if (labels[kept] != labels[kept]).any():
+            raise TypeError("NaN")
+        codes[kept] = np.unique(labels[kept], return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError(f"{name} has missing values or mixed kinds ({error}). Pass one label per row.") from None
+    return codes
+
+
+def _split(core: Any, codes: Numbers, key: Any, folds: int) -> Array:
+    rows = padded_rows(codes)
+    return trim(
+        run(core, pad(codes, rows), np.arange(rows) < len(codes), check_key(key), folds=folds), len(codes), axis=1
+    )
+
+
+def plain(rows: int, folds: int = 5, *, key: Any = None) -> Array:
+    """Random folds whose sizes differ by at most one."""
+    mask = np.ones(count("rows", rows), bool)
+    return trim(
+        run(deal_folds, pad(mask, padded_rows(mask)), check_key(key), folds=check_fold_count(folds, rows)), rows, axis=1
+    )
+
+
+def stratified(y: Any, folds: int = 5, *, key: Any = None) -> Array:
+    """Folds that share out each class of `y` evenly."""
+    codes = check_codes("y", y)
+    return _split(_stratified, codes, key, check_fold_count(folds, len(codes)))
+
+
+def grouped(groups: Any, folds: int = 5, *, key: Any = None) -> Array:
+    """Folds that keep each group's rows together, with about equal numbers of rows."""
+    codes = check_codes("groups", groups)
+    folds = check_fold_count(folds, len(codes) if is_traced(codes) else int(codes.max()) + 1, "groups")
+    return _split(_grouped, codes, key, folds)
+
+
+def check_folds(checks: Checks, folds: Any, rows: int) -> Numbers:
+    """The caller's own folds as masks: given as masks already, or as one fold number per row."""
+    folds = checks.array("folds", folds)
+    if folds.shape == (rows,) and not is_traced(folds):
+        folds = np.unique(folds)[:, None] == np.asarray(folds)
+    if folds.ndim != 2 or folds.shape[1] != rows or folds.dtype != bool:
+        raise ValueError(
+            f"folds has shape {folds.shape} and type {folds.dtype}. Pass a number of folds, booleans of shape "
+            f"(folds, {rows}) that mark the held-out rows, or (outside jit) one fold number per row."
+        )
+    checks.require(folds.any(axis=1) & ~folds.all(axis=1), "folds has a fold that holds out no rows or all. Fix it.")
+    return folds

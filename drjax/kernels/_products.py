@@ -1,0 +1,108 @@
+"""Products with a Gram matrix that hold only a tile of it at a time."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from drjax._base.arithmetic import normalized
+from drjax._base.blocks import map_blocks, sum_blocks
+from drjax._base.pytrees import pytree
+from drjax._base.sampling import draw, join, subsample
+from drjax._base.scaling import fit_scaler
+from drjax._inputs.arrays import float_type, pad, padded_rows, trim
+from drjax._inputs.checks import Checks, check_key
+from drjax._inputs.tables import find_origin, zero_origin
+from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
+from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
+
+Rows = tuple[Array, Array]  # a padded table, with weights of 1 on its real rows
+_TILE_ENTRIES = 1 << 19
+
+
+def blocked_product(kernel: KernelFunction, x: Array, centres: Array, coef: Array) -> Array:
+    """kernel(x, centres) @ coef."""
+
+    def rows_of_product(x: Array) -> Array:
+        return sum_blocks(lambda centres, coef: kernel(x, centres) @ coef, centres, coef)
+
+    return map_blocks(rows_of_product, x, block_rows=max(128, min(4096, _TILE_ENTRIES // len(centres))))
+
+
+@pytree
+class Expansion:
+    """The function Σ coefⱼ k(x, centreⱼ) + offset."""
+
+    kernel: Kernel
+    centres: Array
+    coef: Array
+    offset: Array
+
+    def __call__(self, x: Array) -> Array:
+        return blocked_product(self.kernel, x, self.centres, self.coef) + self.offset
+
+
+def _prepare(kernel: Kernel, first: Rows, second: Rows) -> tuple[Kernel, Array, Array]:
+    """The kernel with a bandwidth, and the two tables, centred if that leaves its values unchanged."""
+    scaler = fit_scaler(first[0], normalized(first[1])).in_own_units(centred=kernel.radial)
+    if kernel.bandwidth is None:
+        draws = draw(check_key(None), first[0])
+        kernel = with_bandwidth(kernel, join(subsample(*first, draws), subsample(*second, draws), BANDWIDTH_ROWS // 2))
+    return kernel, scaler(first[0]), scaler(second[0])
+
+
+def _matvec(kernel: Kernel, first: Rows, second: Rows, vector: Array) -> Array:
+    return blocked_product(*_prepare(kernel, first, second), vector)
+
+
+def _mmd_squared(kernel: Kernel, source: Rows, target: Rows, weights: Array) -> Array:
+    kernel, *tables = _prepare(kernel, source, target)
+    pooled, signed = jnp.concatenate(tables), jnp.concatenate([weights / source[1].sum(), -normalized(target[1])])
+    return jnp.maximum(signed @ blocked_product(kernel, pooled, pooled, signed), 0)
+
+
+def _read(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, **given: Any) -> tuple[Any, ...]:
+    """The kernel, the two tables as `Rows`, and their numbers of rows."""
+    (first_name, first), (second_name, second) = given.items()
+    tables = checks.table(first_name, first), checks.like(second_name, second, first_name, first)
+    dtype, width = float_type(*(table.x for table in tables)), tables[0].x.shape[1]
+    checked = check_kernel(checks, kernel, bandwidth, dtype)
+    origin = find_origin(tables[0], dtype) if checked.radial else zero_origin(width, dtype)
+    padded = [
+        (origin.subtract(own, padded_rows(own.x), width), own.padded_weight(padded_rows(own.x), dtype))
+        for own in tables
+    ]
+    return checked, *padded, *(len(own.x) for own in tables)
+
+
+def matvec(x: Any, y: Any, vector: Any, *, kernel: str | KernelFunction = "gaussian", bandwidth: Any = None) -> Array:
+    """kernel(x, y) @ vector, in memory linear in the rows. `vector` has shape (len(y),) or (len(y), k)."""
+    checks = Checks()
+    checked, left, right, rows, columns = _read(checks, kernel, bandwidth, x=x, y=y)
+    vector = checks.finite("vector", checks.array("vector", vector))
+    if vector.ndim not in (1, 2) or len(vector) != columns:
+        raise ValueError(f"vector has shape {vector.shape}. Pass one entry for each of y's {columns} rows.")
+    return trim(checks.run(_matvec, checked, left, right, pad(vector, len(right[0]), dtype=right[0].dtype)), rows)
+
+
+def mmd_squared(
+    x_source: Any,
+    x_target: Any,
+    weights: Any = None,
+    *,
+    kernel: str | KernelFunction = "gaussian",
+    bandwidth: Any = None,
+) -> Array:
+    """‖mean(w φ(source)) − mean(φ(target))‖², the squared maximum mean discrepancy that KMM minimises.
+
+    Time is quadratic in the rows and memory is linear. A missing bandwidth is the median distance.
+
+    >>> print(mmd_squared([0.0, 2.0], [3.0, 5.0], kernel="linear"))
+    9.0
+    """
+    checks = Checks()
+    checked, source, target, rows, _ = _read(checks, kernel, bandwidth, x_source=x_source, x_target=x_target)
+    mask = checks.mask(None, rows, weights)
+    source = source if mask is None else (source[0], pad(mask, len(source[0]), dtype=source[0].dtype))
+    weights = pad(checks.weights(weights, rows, mask), len(source[0]), dtype=source[0].dtype)
+    return checks.run(_mmd_squared, checked, source, target, weights)

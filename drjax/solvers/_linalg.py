@@ -1,0 +1,96 @@
+"""Differentiable dense linear algebra, for matrices that may be barely positive definite in float32."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from drjax._base.arithmetic import safe_divide
+from drjax.solvers import _lapack as lapack
+
+LinearMap = Callable[[Array], Array]
+
+
+def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
+    return matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * diagonal
+
+
+def weighted_gram(features: Array, weights: Array) -> Array:
+    """Σ w φφᵀ over the rows."""
+    return (features.T * weights) @ features
+
+
+@jax.custom_jvp
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, after inflating the diagonal by the least share that lets it succeed.
+
+    The share is relative to each entry, so columns of any scale keep their accuracy.
+    """
+    limits = np.finfo(matrix.dtype)
+    own = matrix * jnp.eye(len(matrix), dtype=matrix.dtype)
+    empty = (own <= limits.tiny) * jnp.eye(len(matrix), dtype=matrix.dtype)
+    diagonal = own + empty * ((own.max() + limits.tiny**0.5) / limits.eps)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        share, _ = state
+        return 8 * share, lapack.cholesky(matrix + share * diagonal)
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        share, factor = state
+        return (factor[-1, -1] != factor[-1, -1]) & (share < 1)
+
+    return lax.while_loop(failed, attempt, (jnp.asarray(2 * limits.eps), jnp.full_like(matrix, np.nan)))[1]
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = cholesky(*primals)
+    inner = solve_lower(factor, solve_lower(factor, (tangents[0] + tangents[0].T) / 2).T)
+    return factor, factor @ (jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2)
+
+
+def _solve(product: LinearMap, rhs: Array, forward: LinearMap, backward: LinearMap) -> Array:
+    columns = rhs.reshape(len(rhs), -1)
+    solved = lax.custom_linear_solve(product, columns, lambda _, b: forward(b), lambda _, b: backward(b))
+    return solved.reshape(rhs.shape)
+
+
+def solve(matrix: Array, rhs: Array) -> Array:
+    """matrix⁻¹ rhs, for any invertible matrix, and a vector or a matrix on the right."""
+    return _solve(lambda x: matrix @ x, rhs, partial(lapack.solve, matrix), partial(lapack.solve, matrix.T))
+
+
+def solve_lower(factor: Array, rhs: Array) -> Array:
+    solvers = (partial(solver, factor) for solver in (lapack.solve_lower, lapack.solve_lower_transposed))
+    return _solve(lambda x: factor @ x, rhs, *solvers)
+
+
+@jax.custom_jvp
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Rising eigenvalues, and their eigenvectors as columns. Equal eigenvalues give finite gradients."""
+    return lapack.eigh(matrix)
+
+
+@eigh.defjvp
+def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = eigh(*primals)
+    rotated = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
+    return (values, vectors), (jnp.diagonal(rotated), vectors @ (rotated * safe_divide(1, values - values[:, None])))
+
+
+def solve_cholesky(factor: Array, rhs: Array) -> Array:
+    solver = partial(lapack.solve_cholesky, factor)
+    return _solve(lambda x: factor @ (x.T @ factor).T, rhs, solver, solver)
+
+
+def solve_positive(matrix: Array, rhs: Array) -> Array:
+    solver = partial(lapack.solve_cholesky, cholesky(lax.stop_gradient(matrix)))
+    return _solve(lambda x: matrix @ x, rhs, solver, solver)
+
+
+def whitener(matrix: Array) -> Array:
+    """W with W Wᵀ = matrix⁻¹, so that Wᵀ matrix W is the identity."""
+    return solve_lower(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)).T

@@ -1,0 +1,106 @@
+"""Non-negative coefficients of a likelihood: the problem behind KLIEP and penalised risk minimisation.
+
+Minimise cost·π − Σᵢ shareᵢ log(Lπ)ᵢ + ½ πᵀQπ over π ≥ 0. With Q = 0 the solution has cost·π = 1.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from drjax._base.blocks import sum_blocks
+from drjax._base.results import Info
+from drjax.solvers._implicit import implicit_solution
+from drjax.solvers._interior import step_to_boundary
+from drjax.solvers._linalg import add_diagonal, cholesky, solve_cholesky, weighted_gram
+
+
+def _sum_in_runs(weights: Array, rows: Array, run: int = 128) -> Array:
+    """`weights @ rows`. Over thousands of equal terms, as discrete columns give, one float32 sum drifts past `tol`."""
+    runs = jnp.arange(len(rows)) // run == jnp.arange(-(-len(rows) // run))[:, None]
+    return ((runs * weights) @ rows).sum(axis=0)
+
+
+def solve_mixture(
+    likelihoods: Callable[[Array], Array],
+    x: Array,
+    shares: Array,
+    costs: Array,
+    quadratic: Array,
+    *,
+    tol: Array,
+    max_steps: int,
+) -> tuple[Array, Info]:
+    """A primal-dual interior-point method that streams the rows. `likelihoods(x)` is L; `tol` is the duality gap."""
+    resolution = jnp.maximum(tol, jnp.finfo(costs.dtype).eps)
+
+    def derivatives(mixture: Array) -> tuple[Array, Array]:
+        def block(x: Array, shares: Array) -> tuple[Array, Array]:
+            rows = likelihoods(x)
+            inverse = 1 / (rows @ mixture)
+            return _sum_in_runs(shares * inverse, rows), weighted_gram(rows, shares * inverse**2)
+
+        pull, hessian = sum_blocks(block, x, shares)
+        return costs - pull + quadratic @ mixture, hessian + quadratic
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        mixture, slack, steps, _ = state
+        gradient, hessian = derivatives(mixture)
+        gap = abs(gradient @ mixture) + jnp.maximum(-gradient.min(), 0)
+        factor = cholesky(add_diagonal(hessian, slack / mixture))
+
+        def direction(goal: Array) -> tuple[Array, Array]:
+            change = solve_cholesky(factor, goal / mixture - gradient)
+            return change, (goal - slack * change) / mixture - slack
+
+        # Mehrotra's rule: see how far a step aimed at zero gets, and aim that much closer.
+        change, slack_change = direction(jnp.zeros_like(mixture))
+        length = step_to_boundary((mixture, change), (slack, slack_change))
+        complementarity = mixture @ slack
+        reached = (mixture + length * change) @ (slack + length * slack_change)
+        goal = complementarity * jnp.clip(reached / complementarity, 0.1, 1) ** 2
+        goal = jnp.maximum(goal, 0.1 * jnp.maximum(resolution, jnp.minimum(gap, complementarity) / 10)) / len(mixture)
+        change, slack_change = direction(goal - length * change * slack_change)
+        length = (gap > tol) * step_to_boundary((mixture, change))
+        return mixture + length * change, slack + step_to_boundary((slack, slack_change)) * slack_change, steps + 1, gap
+
+    def solve(start: Array) -> tuple[Array, Info]:
+        state = (start, jnp.full_like(start, 0.1), jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, start.dtype))
+        mixture, _, steps, gap = lax.while_loop(lambda state: (state[3] > tol) & (state[2] < max_steps), step, state)
+        return mixture, Info(gap <= tol, steps, gap)
+
+    start = jnp.full_like(costs, 1 / len(costs))
+    return implicit_solution(lambda mixture: mixture * derivatives(mixture)[0], solve, start)
+
+
+def approximate_mixtures(
+    likelihoods: Array, shares: Array, costs: Array, quadratic: Array | None, allowed: Array, steps: int
+) -> Array:
+    """Rough solutions of several problems on the same rows, good enough to rank settings.
+
+    Multiplicative updates with momentum, which need only two matrix products a step. Each row of `shares`, `costs`
+    and `allowed` is one problem, whose coefficients are zero wherever they aren't allowed.
+    """
+    tiny = jnp.finfo(costs.dtype).tiny ** 0.5
+
+    def rescale(mixture: Array) -> tuple[Array, Array]:
+        """The best multiple of each row, and the gradient of its cost and penalty."""
+        total = (mixture * costs).sum(axis=1, keepdims=True)
+        if quadratic is None:
+            return mixture / total, costs
+        bent = mixture @ quadratic
+        scale = 2 / (total + jnp.sqrt(total**2 + 4 * (mixture * bent).sum(axis=1, keepdims=True)))
+        return scale * mixture, costs + scale * bent
+
+    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        mixture, velocity, energy = state
+        mixture, push = rescale(mixture)
+        pull = (shares / (mixture @ likelihoods.T + tiny)) @ likelihoods
+        ascent = 2 * (pull - push) / (pull + push)
+        # Wide kernels make the problem flat, so the step is set by the size of recent gradients.
+        energy = 0.9 * energy + (mixture * push * ascent**2).sum(axis=1, keepdims=True)
+        velocity = 0.8 * velocity + 0.7 * ascent * lax.rsqrt(energy + 1e-8)
+        return allowed * (mixture * jnp.exp(jnp.clip(velocity, -2, 2)) + 1e-9), velocity, energy
+
+    start = allowed / (costs if quadratic is None else jnp.ones_like(costs))
+    return rescale(lax.fori_loop(0, steps, step, (start, jnp.zeros_like(start), jnp.zeros_like(start[:, :1])))[0])[0]

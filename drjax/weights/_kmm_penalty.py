@@ -1,0 +1,33 @@
+"""The default penalty of kernel mean matching."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from drjax._base.pytrees import take
+from drjax._survey.stage import Samples
+from drjax.kernels._nystrom import Nystrom
+from drjax.solvers._linalg import eigh, weighted_gram
+
+_SEARCH_ROWS = 2048
+_PENALTIES = np.geomspace(1, 1e6, 25)  # in units of the features' mean square over the rows
+_STEPS_PER_DECADE = 4
+
+
+def choose_penalty(samples: Samples, features: Nystrom) -> Array:
+    """The penalty whose weights, were they unbounded, have the least estimated squared error (Stein's estimate)."""
+    (source, target), features, all_rows = lax.stop_gradient((samples.heads(_SEARCH_ROWS), features, samples.sizes[0]))
+    on_source, on_target = jnp.split(features(jnp.concatenate([source.x, target.x])), [len(source.x)])
+    source_mean, target_mean, rows = source.shares @ on_source, target.shares @ on_target, source.size
+    spectrum, directions = eigh(weighted_gram(on_source - source_mean, source.shares))
+    spectrum = jnp.maximum(spectrum, 0)
+    target_spread = target.shares @ ((on_target - target_mean) @ directions) ** 2
+    # Twice the sampling noise, because a penalty that is too small costs far more than one too large.
+    noise = 2 * (target_spread / target.size + jnp.maximum(spectrum, target_spread) / rows)
+    signal = ((target_mean - source_mean) @ directions) ** 2
+    penalties = _PENALTIES.astype(spectrum.dtype) * (spectrum.sum() + source_mean @ source_mean + 1e-12) / rows
+    damped = spectrum + penalties[:, None]
+    best = jnp.argmin((spectrum * signal / damped**2 - 2 * (signal - noise) / damped).sum(axis=1))
+    # Snapped to a fixed grid, so that the choice is constant under small changes of the rows.
+    decades = jnp.log10(take(penalties, best) * jnp.sqrt(rows / all_rows))
+    return 10 ** (lax.round(_STEPS_PER_DECADE * decades) / _STEPS_PER_DECADE)

@@ -1,0 +1,1 @@
+"""How good the defaults are: against ignoring the shift, the peers and known ratios."""

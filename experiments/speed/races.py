@@ -1,0 +1,178 @@
+"""The headline speeds, each side by side with its peer in one run."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+import drjax
+from experiments import peers, store, timing
+
+Row = list[Any]
+SEEDS = (11, 12, 13)
+
+
+def race(
+    job: str,
+    peer: str,
+    ours: Callable[..., Any],
+    theirs: Callable[..., Any],
+    rows: int,
+    quality: Any = None,
+    label: str = "",
+) -> Row:
+    """Warm median times, averaged over three problems of 10 columns. `quality` scores each side's answer."""
+    times, scores = [], []
+    for seed in SEEDS:
+        data = timing.problem(rows, 10, seed)
+        answers = [side(*data) for side in (ours, theirs)]
+        times.append([timing.warm_seconds(partial(side, *data), 0.7) for side in (ours, theirs)])
+        scores.append([quality(np.asarray(answer, float), *data) for answer in answers] if quality else [0, 0])
+    (own, other), (own_score, other_score) = np.mean(times, axis=0), np.mean(scores, axis=0)
+    accuracy = f"{label} {own_score:.3g} against {other_score:.3g}" if quality else ""
+    return [
+        f"{job}, {rows:,} rows",
+        peer,
+        timing.readable(own),
+        timing.readable(other),
+        f"{other / own:.1f}x",
+        accuracy,
+    ]
+
+
+def exact_kmm() -> Iterator[Row]:
+    bandwidth, upper = 4.3, 1000.0  # the median distance, and Gretton et al.'s bound
+
+    def ours(x: Any, _: Any, x_target: Any, __: Any) -> Any:
+        return drjax.weights.kmm(x, x_target, bandwidth, upper, 0.0, None, False, 1e-4).values
+
+    def remaining(weights: np.ndarray, x: np.ndarray, _: Any, x_target: np.ndarray, __: Any) -> float:
+        masses = np.stack([weights / weights.sum(), np.full(len(x), 1 / len(x))])
+        own, cross = peers.gram(x, x, bandwidth), peers.gram(x, x_target, bandwidth).mean(axis=1)
+        mmds = (
+            (masses @ own * masses).sum(axis=1) - 2 * masses @ cross + peers.gram(x_target, x_target, bandwidth).mean()
+        )
+        return mmds[0] / mmds[1]
+
+    for name, solver, rows in (
+        ("PIQP", peers.piqp_kmm, 1000),
+        ("PIQP", peers.piqp_kmm, 3000),
+        ("CVXOPT", peers.cvxopt_kmm, 1000),
+    ):
+        theirs = _on_samples(partial(solver, bandwidth=bandwidth, upper=upper))
+        yield race("exact KMM", name, ours, theirs, rows, remaining, "MMD² / uniform's")
+
+
+def _on_samples(estimator: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, _, x_target, __: getattr(found := estimator(x, x_target), "values", found)
+
+
+def estimators() -> Iterator[Row]:
+    def error(weights: np.ndarray, *data: np.ndarray) -> float:
+        return np.sqrt(np.mean((weights - data[-1]) ** 2))
+
+    for name, peer, rows in (
+        ("kmm", "skada KMM", 3000),
+        ("kliep", "skada KLIEP", 300),
+        ("kliep", "skada KLIEP", 3000),
+        ("ulsif", "densratio", 3000),
+    ):
+        yield race(
+            name, peer, _on_samples(getattr(drjax.weights, name)), _on_samples(peers.PEERS[peer]), rows, error, "RMSE"
+        )
+    yield race(
+        "fit", "skada KMM alone", lambda *data: drjax.fit(*data[:3]), _on_samples(peers.PEERS["skada KMM"]), 1000
+    )
+
+
+def paths() -> Iterator[Row]:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.svm import SVC, LinearSVC
+
+    penalties = np.logspace(-4, 0, 9)
+
+    def ours(learner: Any, x: Any, y: Any, _: Any, weights: Any) -> Any:
+        return drjax.search(learner, x, y > 0, weights, {"penalty": penalties}).model.coef
+
+    def theirs(estimator: Any, x: Any, y: Any, _: Any, weights: Any) -> Any:
+        return (
+            GridSearchCV(estimator, {"C": 1 / (len(x) * penalties)})
+            .fit(x, y > 0, sample_weight=weights)
+            .best_estimator_.coef_
+        )
+
+    for learner, estimator in (
+        (drjax.learners.logistic, LogisticRegression()),
+        (drjax.learners.svm, SVC(kernel="linear")),
+        (drjax.learners.svm, LinearSVC(loss="hinge")),
+    ):
+        peer = f"GridSearchCV, {type(estimator).__name__}"
+        yield race(f"{learner.__name__} path", peer, partial(ours, learner), partial(theirs, estimator), 1000)
+
+
+def _sweep_rate(threads: dict[str, Any]) -> tuple[float, np.ndarray]:
+    run = partial(drjax.simulate.synthetic_sweep, jax.random.key(5), [0.0, 1.0, 2.0], 320, progress=False, **threads)
+    errors = np.asarray(run().doubly_robust)
+    return timing.warm_seconds(run, 4) / errors.size, errors
+
+
+def sweeps() -> Iterator[Row]:
+    from experiments.speed import loops
+
+    own = {
+        "sweep trial": _sweep_rate({}),
+        "sweep trial, threads=1": _sweep_rate({"threads": 1}),
+    }
+    for peer, parts, trials in (
+        ("skada and scikit-learn", (peers.skada_kliep, loops.scikit_learn_path), 20),
+        ("NumPy", (loops.numpy_kliep, loops.numpy_path), 200),
+    ):
+        rng, errors = np.random.default_rng(5), list[float]()
+        loops.trial(rng, 1.0, *parts)
+        duration = timing.seconds(
+            partial(errors.extend, (loops.trial(rng, shift, *parts)[2] for shift in [0.0, 1.0, 2.0] * trials))
+        ) / (3 * trials)
+        for job, (rate, own_errors) in own.items():
+            accuracy = f"median RMSE {np.median(own_errors):.3f} against {np.median(errors):.3f}"
+            yield [job, peer, timing.readable(rate), timing.readable(duration), f"{duration / rate:.1f}x", accuracy]
+
+
+def _first_call(ours: bool) -> float:
+    import densratio  # noqa: F401
+
+    x, y, x_target, _ = timing.problem(1000, 10)
+    return timing.seconds(lambda: drjax.fit(x, y, x_target) if ours else peers.densratio_ulsif(x, x_target))
+
+
+def _import_seconds(module: str) -> float:
+    return timing.seconds(partial(subprocess.run, [sys.executable, "-c", f"import {module}"], check=True))
+
+
+def starts() -> Iterator[Row]:
+    first_calls = [timing.in_new_process(_first_call, ours) for ours in (True, False)]
+    imports = np.median([[_import_seconds(module) for module in ("drjax", "jax")] for _ in range(15)], axis=0)
+    for job, peer, (own, other) in (
+        ("first fit, 1,000 rows", "densratio", first_calls),
+        ("import drjax", "import jax", imports),
+    ):
+        yield [job, peer, timing.readable(own), timing.readable(other), f"{other / own:.2f}x", ""]
+
+
+RACES = {function.__name__: function for function in (exact_kmm, estimators, paths, sweeps, starts)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--races", nargs="+", choices=RACES, default=list(RACES))
+    rows = [row for name in parser.parse_args().races for row in RACES[name]()]
+    store.report("speed", ["job", "peer", "drjax", "peer's time", "speed-up", "accuracy"], rows)
+
+
+if __name__ == "__main__":
+    main()
