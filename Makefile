@@ -26,9 +26,9 @@ table: .venv/dev
 
 experiments: .venv/benchmark
 	$(BIN)/python -m experiments.accuracy.harm $(DATA_OPTION)
-	$(BIN)/python -m experiments.accuracy.harm --learners paper --suites AB $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.harm --parts papers_learners --suites AB $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.ratios
-	$(BIN)/python -m experiments.accuracy.calibration $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.calibration
 	$(BIN)/python -m experiments.papers.airfoil $(DATA_OPTION)
 	$(BIN)/python -m experiments.papers.application
 	$(BIN)/python -m experiments.accuracy.raw_tables $(DATA_OPTION)

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from drjax import bounds, conformal, diagnostics, folds, kernels, learners, losses, risk, simulate, solvers, weights
 from drjax._base.results import Info, Risk, Weights
+from drjax._fit.augmented_fit import augmented_fit
 from drjax._fit.fitting import fit
 from drjax._fit.result import Fit, Selection
 from drjax._inputs.model import Model
@@ -26,6 +27,7 @@ __all__ = [
     "Search",
     "Selection",
     "Weights",
+    "augmented_fit",
     "bounds",
     "conformal",
     "cross_validate",

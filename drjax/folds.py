@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.programs import run
+from drjax._base.sampling import as_key
 from drjax._inputs.arrays import Numbers, is_traced, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, count
 
@@ -15,7 +16,7 @@ __all__ = ["grouped", "plain", "stratified"]
 
 
 def _uniform(key: Array, rows: int) -> Array:
-    return jax.random.uniform(jax.random.wrap_key_data(key, impl="threefry2x32"), (rows,), jnp.float32)
+    return jax.random.uniform(as_key(key), (rows,), jnp.float32)
 
 
 def _marked(fold: Array, folds: int) -> Array:

@@ -12,7 +12,6 @@ from drjax import simulate
 
 ROWS = 500
 SIDES = (0.15, 0.85)
-_WIDTHS = (16, 36, 60)
 
 
 class Split(NamedTuple):
@@ -63,10 +62,10 @@ class Trial:
     def _masks(self) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.rows) < len(self.split.x), np.arange(self.rows) < len(self.split.x_target)
 
-    def _widened(self, x: np.ndarray) -> np.ndarray:
-        """Columns of zeros change no learner's fit."""
-        width = x.shape[1]
-        return np.pad(x, [(0, 0), (0, next((size for size in _WIDTHS if size >= width), width) - width)])
+    def with_target(self, rows: slice) -> "Trial":
+        return Trial(
+            self.split._replace(x_target=self.split.x_target[rows], y_target=self.split.y_target[rows]), self.rows
+        )
 
     def weights(self, estimator: Callable[..., drjax.Weights]) -> drjax.Weights:
         source_mask, target_mask = self._masks()
@@ -74,17 +73,19 @@ class Trial:
         return estimator(*samples, source_mask=source_mask, target_mask=target_mask)
 
     def fit(self, learner: str, weights: Any, **options: Any) -> drjax.Fit:
-        x, x_target = (self._padded(self._widened(rows)) for rows in (self.split.x, self.split.x_target))
-        weights = weights if isinstance(weights, drjax.Weights) else self._padded(weights)
+        """With None for `weights`, the fit is given no target."""
+        x, y, x_target = map(self._padded, self.split[:3])
         mask, target_mask = self._masks()
-        return drjax.fit(
-            x, self._padded(self.split.y), x_target, learner, weights, mask=mask, target_mask=target_mask, **options
-        )
+        if weights is None:
+            return drjax.fit(x, y, None, learner, mask=mask, **options)
+        weights = weights if isinstance(weights, drjax.Weights) else self._padded(weights)
+        return drjax.fit(x, y, x_target, learner, weights, mask=mask, target_mask=target_mask, **options)
 
-    def score(self, model: drjax.Model) -> tuple[float, float]:
+    def score(self, model: Any, loss: str | None = None) -> tuple[float, float]:
         """On the target: the model's own loss, and the paper's measure, which is the error rate or the RMSE."""
-        y, scores = self.split.y_target, np.asarray(model(self._widened(self.split.x_target)), float)
-        if model.loss == "squared":
+        y, loss = self.split.y_target, loss or model.loss
+        scores = np.asarray(model(self._padded(self.split.x_target)), float)[: len(y)]
+        if loss == "squared":
             return np.mean((y - scores) ** 2), np.sqrt(np.mean((y - scores) ** 2))
         error = np.mean(y * scores <= 0)
-        return error if model.loss == "error" else np.mean(np.logaddexp(0, -y * scores)), error
+        return error if loss == "error" else np.mean(np.logaddexp(0, -y * scores)), error

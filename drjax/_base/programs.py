@@ -1,5 +1,6 @@
 """Compiled programs, of which drjax keeps a bounded number."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -14,6 +15,9 @@ T = TypeVar("T")
 MAX_EQUATIONS = 60_000
 _FIXED_COST = 20  # of the smallest program, in equations
 
+_LEVEL = "xla_backend_optimization_level"
+_QUICK_COMPILATION = {_LEVEL: 1}
+_PROBE = jax.jit(lambda: 0)
 _programs: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
 _lock = threading.Lock()
 
@@ -27,7 +31,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
                 yield from equations(parameter)
 
 
-def _compile(name: str) -> Any:
+def _compile(name: str, quickly: bool) -> Any:
     """A new jitted function, so that forgetting it frees its code and nothing else."""
 
     def program(core: Callable[..., Any], *args: Any) -> Any:
@@ -37,20 +41,25 @@ def _compile(name: str) -> Any:
             return core(*args)
 
     program.__name__ = name
-    return jax.jit(program)
+    return jax.jit(program, compiler_options=_QUICK_COMPILATION if quickly else None)
 
 
 def run(core: Callable[..., T], /, *args: Any, **options: Any) -> T:
     """`core(*args, **options)`, jitted. `args` are pytrees of arrays, and `options` are traced as `bind` has it."""
     args = bind(core, **options), *args
     leaves, structure = jax.tree.flatten(args)
-    signature = structure, *((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
+    # Compiler options belong to the outermost program, and the caller's own flags come first.
+    outermost = not any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, _PROBE()))
+    signature = structure, outermost, *((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
     with _lock:
         known = _programs.get(signature)
         if known is not None:
             _programs.move_to_end(signature)
     if known is None:
-        program = _compile(getattr(core, "__name__", "program"))
+        program = _compile(
+            getattr(core, "__name__", "program"),
+            outermost and _LEVEL not in os.environ.get("XLA_FLAGS", "") and jax.default_backend() == "cpu",
+        )
         known = program, _FIXED_COST + sum(1 for _ in equations(program.trace(*args).jaxpr))
         with _lock:
             _programs[signature] = known

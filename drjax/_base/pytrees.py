@@ -70,8 +70,10 @@ def take(tree: T, index: Any) -> T:
     """The entries at a non-negative `index` of a pytree whose leaves are stacked along their first axis."""
 
     def entry(leaf: Any) -> Any:
-        if not isinstance(index, jax.Array) or leaf.dtype == object:
+        if not isinstance(index, jax.Array):
             return leaf[index]
+        if leaf.dtype == object:
+            return leaf[np.asarray(index)]
         return jnp.asarray(leaf).at[index].get(wrap_negative_indices=False)
 
     return jax.tree.map(entry, tree)

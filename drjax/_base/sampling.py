@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import normalized, safe_divide
 from drjax._base.pytrees import pytree, take
 
 PILOT_ROWS = 16384
@@ -57,18 +57,33 @@ def join(first: Sample, second: Sample, rows: int) -> Sample:
 
 
 class Draws(NamedTuple):
-    """All the random numbers that subsampling needs, uniform on [0, 1)."""
+    """All the random numbers that subsampling needs, uniform on [0, 1), and the bits of the key that they came from."""
 
+    key: Array
     phase: Array
-    direction: Array
     jitter: Array
 
+    def project(self, x: Array) -> Array:
+        """Each row's position along a random direction, whatever the number of columns."""
+        direction = self.jitter[: x.shape[1]] if x.shape[1] <= PILOT_ROWS else jnp.resize(self.jitter, x.shape[1])
+        return (x * (1 + direction).astype(x.dtype)).sum(axis=1)
 
-def draw(key: Array, x: Array) -> Draws:
-    """`key` is the bits of a JAX key."""
-    key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    numbers = jax.random.uniform(key, (1 + PILOT_ROWS + x.shape[1],), jnp.float32).astype(x.dtype)
-    return Draws(numbers[0], numbers[1 + PILOT_ROWS :], numbers[1 : 1 + PILOT_ROWS])
+
+def as_key(bits: Array) -> Array:
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
+
+
+def draw(key: Array) -> Draws:
+    numbers = jax.random.uniform(as_key(key), (1 + PILOT_ROWS,), jnp.float32)
+    return Draws(key, numbers[0], numbers[1:])
+
+
+def design_effect(x: Array, shares: Array, groups: Array, most: int) -> Array:
+    """How many rows are worth one. A group counts once as far as its rows are alike, and row by row for the rest."""
+    x = lax.stop_gradient(x - shares @ x)
+    totals, sizes = (jax.ops.segment_sum(own, groups, most) for own in (shares[:, None] * x, shares))
+    alike = safe_divide(safe_divide((totals**2).sum(axis=1), sizes).sum(), (shares @ x**2).sum())
+    return 1 / (1 - alike + alike * (shares @ shares) / (sizes @ sizes))
 
 
 def thin(weights: Array, draws: Draws, tickets: Array | None = None) -> tuple[Array, Array]:
@@ -115,13 +130,13 @@ def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 
     The first `split` rows are arranged among themselves, and so are the rest.
     """
     x, labels = lax.stop_gradient((x, labels))
-    along = jnp.where(weights > 0, (x * (1 + draws.direction)).sum(axis=1), jnp.inf)
+    along = jnp.where(weights > 0, draws.project(x), jnp.inf)
     _, labels, order = lax.sort((along, labels, jnp.arange(len(x), dtype=jnp.int32)), num_keys=2)
     weights = _merge_copies(take(x, order), labels, take(weights, order))
     # Steps of the golden ratio round a circle are evenly spread wherever one stops.
     kept, late = weights > 0, order >= split
     ranks = jnp.cumsum(jnp.stack([kept & late, kept & ~late]), axis=1, dtype=x.dtype)
-    turn = lax.select(late, ranks[0], ranks[1]).astype(jnp.float32) * _GOLDEN_STEP + draws.phase.astype(jnp.float32)
+    turn = lax.select(late, ranks[0], ranks[1]).astype(jnp.float32) * _GOLDEN_STEP + draws.phase
     spread = jnp.argsort(turn - jnp.floor(turn) + (2 * ~kept + 4 * late).astype(jnp.float32))
     return take(order, spread), take(weights, spread)
 

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.pytrees import pytree
+from drjax._base.arithmetic import safe_sqrt
+from drjax._base.pytrees import pytree, take
 
 _TRIMMED_BEYOND = 5.0  # standard deviations, which clean normal columns never reach
 _TRIMMINGS = 3
@@ -28,6 +29,27 @@ class Scaler:
     def in_own_units(self, *, centred: bool) -> "Scaler":
         one = jnp.ones_like(self.scale)
         return Scaler(centred * self.centre, one, one * jnp.inf)
+
+
+@pytree
+class Labels:
+    """Real labels are fitted as (y − mean) / spread. For classes these are 0 and 1."""
+
+    mean: Array
+    spread: Array
+
+    def restore(self, scores: Array) -> Array:
+        return self.mean + self.spread * scores
+
+
+def fit_labels(y: Array, shares: Array, *, real: bool) -> Labels:
+    """Each output is centred. They share one scale, so that the loss stays the caller's."""
+    if not real:
+        return Labels(jnp.zeros((), y.dtype), jnp.ones((), y.dtype))
+    anchor = take(y, jnp.argmax(shares))
+    mean = anchor + shares @ (y - anchor)
+    spread = safe_sqrt((shares @ (y - mean) ** 2).mean())
+    return Labels(mean, spread + (spread == 0))
 
 
 def fit_scaler(x: Array, shares: Array) -> Scaler:

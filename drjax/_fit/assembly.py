@@ -5,17 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from drjax._base.batching import python_map
+from drjax._base.blocks import pad_rows
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.results import Info
-from drjax._base.scaling import Scaler
+from drjax._base.scaling import Labels, Scaler
+from drjax._fit.imputation import Role, guarded
+from drjax._fit.result import Selection
 from drjax._fit.selection import mix
 from drjax._fit.trainers import CallersFit
-from drjax._fit.trial import Labels
 from drjax._fit.tuning import Final
 from drjax._inputs.model import Model
+from drjax._outcome.model import Outcome
 from drjax.learners import GaussianProcess, LinearModel
 from drjax.learners._linear import Linear
 
@@ -38,13 +42,28 @@ class _Part:
 
 @pytree
 class _Blend:
+    """The sum of the parts. A `guard` is the outcome model and its usual doubt."""
+
     parts: tuple[_Part, ...]
+    labels: Labels
+    guard: tuple[Outcome, Array] | None
+
+    def __call__(self, x: Array) -> Array:
+        scores = jnp.stack([part.total(lambda function: function(x)) for part in self.parts]).sum(axis=0)
+        return self.labels.restore(
+            scores if self.guard is None else guarded(scores, self.guard[0].believe(x), self.guard[1])
+        )
+
+
+@pytree
+class _WithOutcome:
+    linear: Linear
+    outcome: Outcome
+    share: Array
     labels: Labels
 
     def __call__(self, x: Array) -> Array:
-        return self.labels.restore(
-            jnp.stack([part.total(lambda function: function(x)) for part in self.parts]).sum(axis=0)
-        )
+        return (1 - self.share) * self.linear(x) + self.share * self.labels.restore(self.outcome(x))
 
 
 def _unwrapped(function: Any) -> Any:
@@ -91,49 +110,68 @@ def _as_linear(function: Any) -> Linear | None:
     return own if prior is None else jax.tree.map(jnp.subtract, own, prior)
 
 
-def _linear_models(
-    baselines: Linear, corrections: Linear, mixtures: Array, labels: Labels, origin: Array
-) -> list[Linear]:
-    """`mixtures` has a row for each model, and a column for each baseline and correction."""
-    stacked = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), baselines, corrections)
-    coef, level = (jax.vmap(mix, (0, None))(mixtures, own) for own in (stacked.coef, stacked.level))
+def _linear_models(fits: Linear, mixtures: Array, move: Linear | None, labels: Labels, origin: Array) -> list[Any]:
+    """`mixtures` has a row for each model, and a column for each of the `fits`. The first model also makes the `move`."""
+    coef, level = (jax.vmap(mix, (0, None))(mixtures, own) for own in (fits.coef, fits.level))
+    if move is not None:
+        coef, level = coef + pad_rows(move.coef[None], len(coef)), level + pad_rows(move.level[None], len(coef))
     coef, level = labels.spread * coef, labels.restore(level)
     models = Linear(coef, level, level - jnp.tensordot(origin, coef, (0, 1)))
     return [take(models, index) for index in range(len(mixtures))]
 
 
+def _blends(
+    final: Final, blend: Array, labels: Labels, guard: tuple[Outcome, Array] | None, traceable: bool
+) -> list[Any]:
+    baselines, corrections = final.baselines.function, _Part(blend[2:], final.corrections.function, traceable)
+    alone = [(_Part(jnp.ones_like(blend[:1]), take(baselines, slice(own, own + 1)), traceable),) for own in range(2)]
+    means = [_Blend(parts, labels, guard) for parts in [(_Part(blend[:2], baselines, traceable), corrections), *alone]]
+    if not all(hasattr(_unwrapped(own), "variance") for own in (baselines, corrections.functions)):
+        return means
+    # The corrections' use of the prior as a mean adds no variance.
+    own_shares = _Part(blend[:2].at[0].add(-blend[2:].sum()), baselines, traceable), corrections
+    variances = [_BlendedVariance(parts, labels.spread) for parts in [own_shares, *alone]]
+    return [
+        _BlendedProcess(mean, own, own.total(lambda process: process.noise))
+        for mean, own in zip(means, variances, strict=True)
+    ]
+
+
 def assemble(
-    final: Final, shares: Array, labels: Labels, scaler: Scaler, origin: Array, traceable: bool
+    final: Final,
+    selection: Selection,
+    outcome: Outcome,
+    extra: Any,
+    labels: Labels,
+    units: tuple[Scaler, Array],
+    role: Role,
+    traceable: bool,
 ) -> list[tuple[Any, Info]]:
-    """The functions of the doubly robust, unweighted and weighted models, each with its status."""
-    baselines, corrections = final.baselines.function, final.corrections.function
+    """The functions of the doubly robust, unweighted and weighted models, each with its status.
+
+    `extra` is what `judge` found for the outcome model's role, and `units` are the columns' scaler and origin.
+    """
     # A correction leaves out its prior, so the prior has all the share that the weighted model lacks.
-    blend = jnp.concatenate([1 - shares[-1:], shares[-1:], shares[1:-1]])
-    mixtures = jnp.concatenate([blend[None], jnp.eye(2, len(blend), dtype=blend.dtype)])
-    info = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), final.baselines.info, final.corrections.info)
-    counted = mixtures > _NEGLIGIBLE_SHARE
+    blend = jnp.concatenate([1 - selection.shares[-1:], selection.shares[-1:], selection.shares[1:-1]])
+    mixtures = jnp.concatenate([blend[None], np.eye(2, len(blend), dtype=blend.dtype)])
+    info, counted = _joined(final.baselines.info, final.corrections.info), mixtures > _NEGLIGIBLE_SHARE
     statuses = Info(
         (info.converged | ~counted).all(axis=1), (info.steps * counted).max(axis=1), mixtures @ info.residual
     )
 
-    linear = _as_linear(baselines), _as_linear(corrections)
-    if linear[0] is not None and linear[1] is not None:
-        functions: list[Any] = _linear_models(
-            linear[0], linear[1], mixtures, labels, (origin + scaler.centre) / scaler.scale
-        )
+    linear = _as_linear(final.baselines.function), _as_linear(final.corrections.function)
+    if None in linear:
+        functions = _blends(final, blend, labels, (outcome, extra) if role is Role.GUARDS else None, traceable)
     else:
-        alone = [(_Part(mixtures[1, :1], take(baselines, slice(index, index + 1)), traceable),) for index in range(2)]
-        parts = [(_Part(blend[:2], baselines, traceable), _Part(blend[2:], corrections, traceable)), *alone]
-        functions = [_Blend(own, labels) for own in parts]
-        if all(hasattr(_unwrapped(own), "variance") for own in (baselines, corrections)):
-            # The corrections' use of the prior as a mean adds no variance.
-            parts[0] = _Part(jnp.stack([shares[0], shares[-1]]), baselines, traceable), parts[0][1]
-            variances = [_BlendedVariance(own, labels.spread) for own in parts]
-            functions = [
-                _BlendedProcess(mean, own, own.total(lambda process: process.noise))
-                for mean, own in zip(functions, variances, strict=True)
-            ]
+        origin = (units[1] + units[0].centre) / units[0].scale
+        functions = _linear_models(_joined(*linear), mixtures, extra, labels, origin)
+    if role is Role.PREDICTS:
+        functions[0] = _WithOutcome(functions[0], outcome, selection.outcome_share, labels)
     return [(function, take(statuses, index)) for index, function in enumerate(functions)]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), first, second)
 
 
 def model_type(function: Any) -> type[Model]:

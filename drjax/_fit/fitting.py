@@ -2,21 +2,18 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from drjax._base.programs import run
 from drjax._base.pytrees import bind
-from drjax._base.results import Weights
-from drjax._fit.assembly import assemble, model_type
+from drjax._fit.assembly import model_type
+from drjax._fit.imputation import Role
 from drjax._fit.recipe import Plan, make_plan, split_learner
 from drjax._fit.result import Fit
 from drjax._fit.selection import RULES
-from drjax._fit.trial import draw_trial
-from drjax._fit.tuning import refit, tune
-from drjax._fit.verdict import judge
+from drjax._fit.stages import Settings, run_stages
+from drjax._fit.trial import Data
 from drjax._fit.weighting import resolve_weights, uniform_weights
-from drjax._inputs.arrays import Numbers, is_traced, ones, pad
+from drjax._inputs.arrays import Numbers, is_traced, pad
 from drjax._inputs.checks import choice, count, normal_quantile
 from drjax._inputs.model import Inputs, map_features
 from drjax._inputs.tables import Origin, Table, find_origin
@@ -81,18 +78,22 @@ def fit(
 ) -> Fit:
     """Fit on labelled source rows, and correct the fit for an unlabelled target.
 
-    It standardises the columns and labels, estimates weights, tunes an unweighted model, and corrects that model with
-    the weights as far as the held-out evidence supports. It assumes that p(y | x) is the same in both populations.
+    It standardises the columns and labels, estimates weights, tunes an unweighted model, and corrects that model as far
+    as the held-out evidence supports: with the weights, and with a nonlinear model of the labels, the outcome model.
+    It assumes that p(y | x) is the same in both populations.
 
     Args:
         x, y: The source rows and their labels.
         x_target: The target rows. None gives the tuned unweighted model.
-        learner: A name from `drjax.learners`, or a function with a learner's signature.
+        learner: "auto" for the best predictions, linear or not, with `classes=` if the labels are classes; a name from
+            `drjax.learners`; or a function with a learner's signature.
         weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
         key: A JAX key for folds and centres. None is a fixed key.
         selection: "evidence" blends the unweighted model, its corrections and the weighted model, and keeps the first
-            if there is no shift or no overlap. "paper" takes the correction that is best in weighted
-            cross-validation, or the weighted model if m_eff ≥ 0.8 m.
+            if there is no shift or no overlap. It then refits ridge or logistic regression to the target rows' imputed
+            labels, unless you set the grids, another loss, `fit_intercept` or `standardize`. "reweighting" leaves that
+            refit out. "paper" takes the correction that is best in weighted cross-validation, or the weighted model if
+            m_eff ≥ 0.8 m.
         penalties, correction_penalties: The grids of steps 1 and 3, from weak to strong, for standardised data.
         folds: A number of folds; masks from `drjax.folds`; or one fold number per row.
         loss: The loss that tunes the model and that `risk` estimates: a name from `drjax.losses`, or a function of
@@ -113,77 +114,37 @@ def fit(
     slope 0 unweighted, 2 corrected
     """
     choice("selection", selection, RULES)
-    quantile, no_target = normal_quantile(level), x_target is None
     function, options = split_learner(learner, options)
-    features = options.pop("features", None)
-    if isinstance(weights, Weights) and sample_weight is None:
-        sample_weight = weights.source_weight
+    features, quantile, no_target = options.pop("features", None), normal_quantile(level), x_target is None
     if no_target:
         x_target, target_mask, target_weight = x, mask, sample_weight
-    pair = Pair(
-        x, x_target, mask, target_mask, sample_weight, target_weight, key, ("x", "x_target", "mask sample_weight")
-    )
+    pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)
     checks, dtype, kept = pair.checks, pair.dtype, pair.source.mask
     pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, kept)
     folds, fold = _read_folds(pair, folds)
-    tables = _mapped(pair, features)
-
-    y = checks.array("y", y)
-    rehearsal = jax.ShapeDtypeStruct(tables[0].x.shape, dtype), y, ones(tables[0].x, bool) if kept is None else kept
+    tables, y = _mapped(pair, features), checks.array("y", y)
     setup = Setup(checks, dtype, *tables[0].x.shape)
-    plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, rehearsal)
+    plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, (y, kept))
+    if plan.role is Role.IMPUTES and not (standardize and selection == "evidence"):
+        plan = plan._replace(role=Role.RISK_ONLY)
+    if plan.role is Role.PREDICTS and selection != "evidence":
+        raise ValueError(f'selection is {selection!r}, which has no meaning for learner="auto". Drop one of the two.')
     y = checks.labels(y, pair.rows, kept, plan.classes, dtype)
     found, overlap = uniform_weights(pair) if no_target else resolve_weights(pair, weights, key)
 
     origin, (source, target) = _padded(pair, tables, plan, standardize)
-    (rows, width), recipe = source[0].shape, plan.recipe
+    rows, width = source[0].shape
     y, ratio = (pad(own, rows, dtype=dtype) for own in (y, checks.array("weights", found.values)))
-    given = tuple(None if own is None else pad(own, rows) for own in (fold, pair.groups))
-    data = checks.place((source, y, ratio, target, given, pair.key))
-    trial, everything, scaler, tally = run(
-        draw_trial, *data, folds=folds, standardize=bool(standardize), real_labels=plan.classes is None
-    )
+    fold, groups = (None if own is None else pad(own, rows) for own in (fold, pair.groups))
+    data = checks.place(Data(source, target, y, ratio, fold, groups, pair.draws))
+    shifted: Any = np.True_ if found.shifted is None else found.shifted
+    settings = Settings(folds, selection, quantile, bool(standardize))
+    fitted, scaler, verdict = run_stages(plan, data, origin.point(width), overlap, shifted, settings)
+    fitted, verdict = checks.void((fitted, verdict))
 
-    def with_learner(stage: Any, *args: Any, **settings: Any) -> Any:
-        return run(stage, *args, **settings) if recipe.traceable else stage(*args, **settings)
-
-    candidates, final = with_learner(tune, recipe, trial, folds=folds)
-    if everything is not None:
-        final = with_learner(refit, recipe, trial, everything, final.positions, folds=folds)
-    shifted, grids = (
-        np.True_ if found.shifted is None else found.shifted,
-        (recipe.first_grid, recipe.second_grid, final.positions),
-    )
-    verdict = checks.run(
-        judge,
-        candidates,
-        trial,
-        tally,
-        overlap,
-        shifted,
-        grids,
-        folds=folds,
-        loss=recipe.loss,
-        rule=selection,
-        quantile=quantile,
-    )
-    fitted = with_learner(
-        assemble, final, verdict.selection.shares, trial.labels, scaler, origin.point(width), traceable=recipe.traceable
-    )
-
-    inputs = Inputs(
-        origin, scaler, None if features is None else bind(features), pair.width, pair.columns, recipe.traceable
-    )
-    model, unweighted, weighted = (
-        model_type(own)(own, inputs, info, None, recipe.loss.name) for own, info in checks.void(fitted)
-    )
-    warn_unless_converged(
-        "fit's model", model.info, "Pass stronger penalties, or call the learner on its own to see why."
-    )
-    samples = {
-        "x_source": pair.source.x,
-        "x_target": pair.target.x,
-        "target_weight": pair.target.weight,
-        "key": pair.key,
-    }
-    return Fit(model, unweighted, weighted, found, *verdict, samples, pair.columns)
+    features, recipe = None if features is None else bind(features), plan.recipe
+    inputs = Inputs(origin, scaler, features, pair.width, pair.columns, recipe.traceable)
+    model, unweighted, weighted = (model_type(own)(own, inputs, info, None, recipe.loss.name) for own, info in fitted)
+    warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or call the learner on its own.")
+    samples = {"x_source": pair.source.x, "x_target": pair.target.x, "target_weight": pair.target.weight}
+    return Fit(model, unweighted, weighted, found, *verdict, samples | {"key": pair.key}, pair.columns)

@@ -3,8 +3,11 @@
 import inspect
 from typing import Any, NamedTuple
 
+import jax
+
 from drjax import learners, losses
 from drjax._base.pytrees import bind
+from drjax._fit.imputation import Role
 from drjax._fit.trainers import CallersTrainer, CoreTrainer
 from drjax._fit.tuning import Recipe
 from drjax._inputs.checks import choice, count
@@ -13,14 +16,16 @@ from drjax._validation.rehearsal import rehearse
 from drjax.learners._problem import LINEAR_GRIDS, Method
 from drjax.learners._train import Setup
 
+AUTO = "auto"
 _SET_BY_FIT = {"penalty": "penalties", "radius": "penalties", "prior": "doubly_robust", "weights": "weights"}
 
 
 class Plan(NamedTuple):
-    """The recipe, the number of classes if the labels are classes, and how to pad the rows."""
+    """The recipe, the number of classes if the labels are classes, the outcome model's role, and how to pad the rows."""
 
     recipe: Recipe
     classes: int | None
+    role: Role = Role.RISK_ONLY
     own_width: bool = True
     dense: bool = False
 
@@ -29,8 +34,8 @@ def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str,
     """The learner's function and all of its keywords, whether they came by `functools.partial` or by `fit`."""
     if hasattr(learner, "get_params"):
         raise ValueError("learner is a scikit-learn estimator. Pass it to drjax.estimators.DoublyRobustRegressor.")
-    function = learner if callable(learner) else choice("learner", learner, methods_of(learners))
-    function, options = bind(function, **options).unpack()
+    named = {AUTO: AUTO} | methods_of(learners)
+    function, options = bind(learner if callable(learner) else choice("learner", learner, named), **options).unpack()
     for name in options.keys() & _SET_BY_FIT.keys():
         raise ValueError(f"fit chooses the learner's {name} itself. Use {_SET_BY_FIT[name]} instead.")
     return function, options
@@ -51,7 +56,10 @@ def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: 
     method = methods[0]
     scored = losses.get(loss or method.loss, of_classes=method.classes is not None)
     recipe = Recipe(first, second, *_grids(setup, grids, method.grids, **method.penalty_limits), scored, True)
-    return Plan(recipe, method.classes or (2 if scored.of_classes else None), method.own_width, method.dense)
+    # Grids, a loss or a missing intercept of the caller's own describe a fit that imputation would not respect.
+    imputes = method.imputable and fit_intercept and scored.name == method.loss and all(own is None for own in grids)
+    role = Role.GUARDS if method.kernel else Role.IMPUTES if imputes else Role.RISK_ONLY
+    return Plan(recipe, method.classes or (2 if scored.of_classes else None), role, method.own_width, method.dense)
 
 
 def make_plan(
@@ -61,14 +69,21 @@ def make_plan(
     grids: tuple[Any, Any],
     loss: Any,
     jit: bool,
-    rows: tuple[Any, ...],
+    labels: tuple[Any, Any],
 ) -> Plan:
-    """`rows` are x, y and their mask, on which the caller's own learner is rehearsed."""
+    """`labels` are y and its mask, on which the caller's own learner is rehearsed."""
+    if isinstance(function, str):
+        options = {name: value for name, value in options.items() if (name, value) != ("classes", None)}
+        for name in options.keys() - {"classes"}:
+            raise ValueError(f'Neither fit nor learner="auto" has an option {name!r}. Check its spelling.')
+        linear = learners.logistic if options or (loss and losses.get(loss).of_classes) else learners.ridge
+        return _plan_built_in(setup, linear, options, grids, loss)._replace(role=Role.PREDICTS)
     if is_built_in(function):
         return _plan_built_in(setup, function, options, grids, loss)
     learner, checked = bind(function, **options), _grids(setup, grids, LINEAR_GRIDS, at_least=0)
     # The caller's own learner may wrap one of ours, whose model knows its loss.
-    own_loss = losses.get(rehearse(learner, *rows, penalty=checked[0].min()) if jit else "squared")
+    x = jax.ShapeDtypeStruct((setup.rows, setup.columns), setup.dtype)
+    own_loss = losses.get(rehearse(learner, x, *labels, penalty=checked[0].min()) if jit else "squared")
     scored = losses.get(loss or own_loss, of_classes=own_loss.of_classes or "classes" in options)
     trainer = CallersTrainer(learner, jit)
     classes = count("classes", options.get("classes") or 2, 2) if scored.of_classes else None

@@ -28,7 +28,10 @@ class Selection:
         effective_sample_size, rows: m_eff and m.
         unshifted: Whether the weights' estimator found no shift.
         strays: How many source rows were left out for a cell far beyond all others, in the source and the target.
-        rule: "evidence" or "paper".
+        outcome_share: How far the outcome model counts beside the unweighted model, in the predictions if `nonlinear`,
+            and otherwise in the labels that were imputed on the target rows.
+        rule: "evidence", "reweighting" or "paper".
+        nonlinear: Whether the learner was "auto".
     """
 
     shares: Array
@@ -40,7 +43,9 @@ class Selection:
     rows: Array
     unshifted: Array
     strays: Array
+    outcome_share: Array
     rule: str = static()
+    nonlinear: bool = static()
 
 
 @pytree
@@ -94,6 +99,9 @@ class Fit:
         if shares.ndim > 1:
             raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
         rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
+        if chosen.nonlinear and outside < NO_OVERLAP:
+            own = chosen.outcome_share
+            return f"Blended a linear model ({1 - own:.0%}) with the nonlinear outcome model ({own:.0%}), on {rows}."
         if chosen.rule == "paper":
             if shares[-1] == 1:
                 return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."
@@ -105,9 +113,11 @@ class Fit:
             return "Kept the unweighted model: no shift was found."
         gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
         evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
+        imputed = f" Refitted it to the target's imputed labels ({chosen.outcome_share:.0%} from the outcome model)."
+        imputed = imputed if chosen.outcome_share > 0 else ""
         return (
             f"Blended the unweighted model ({shares[0]:.0%}), its corrections ({shares[1:-1].sum():.0%}) and the "
-            f"weighted model ({shares[-1]:.0%}): on {rows}, the best alternative {evidence}."
+            f"weighted model ({shares[-1]:.0%}): on {rows}, the best alternative {evidence}.{imputed}"
         )
 
     @property

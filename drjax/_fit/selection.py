@@ -43,8 +43,7 @@ def _scoring_shares(trial: Trial, kept: Array) -> tuple[Array, Array]:
     rows = trial.rows
     ratio = (rows.weights + ~rows.mask) / (rows.base + ~rows.mask)
     options = normalized(kept * rows.base * ratio ** _FLATTENINGS.astype(ratio.dtype))
-    totals = options if trial.groups is None else jax.ops.segment_sum(options.T, trial.groups, len(kept)).T
-    sizes = effective_rows(totals)
+    sizes = effective_rows(options) / trial.pilot.design_effect
     return take((options, sizes), jnp.argmax(sizes >= jnp.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1])))
 
 
@@ -75,4 +74,4 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
     return jax.nn.softmax(log_posterior)
 
 
-RULES: dict[str, Rule] = {"evidence": by_evidence, "paper": by_paper}
+RULES: dict[str, Rule] = {"evidence": by_evidence, "reweighting": by_evidence, "paper": by_paper}

@@ -1,65 +1,74 @@
 """The selected model's error on the target, with an interval that allows for how it was arrived at."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from drjax import risk
-from drjax._base.arithmetic import effective_rows, normalized, safe_divide
+from drjax._base.arithmetic import normalized
 from drjax._base.results import Risk
-from drjax._base.sampling import Sample
+from drjax._fit.imputation import flattened_shares
 from drjax._fit.trial import Trial
+from drjax._outcome.model import Belief
 from drjax._survey.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
-from drjax._validation.loss_model import predict_losses
 from drjax.losses import Loss
 
 # A target row outside the source's support is taken to have a loss that is uncertain by this multiple of the mean.
 _EXTRAPOLATION = 1.5
-
-
-def _hint(scores: Array, loss: Loss) -> Array:
-    """What a model's own scores say about its loss: a classifier's entropy, or a regression's prediction."""
-    scores = scores.reshape(len(scores), -1)
-    if not loss.of_classes:
-        return scores.mean(axis=1, keepdims=True)
-    logs = jax.nn.log_softmax(jnp.pad(scores, ((0, 0), (0, int(scores.shape[1] == 1)))))
-    return -(jnp.exp(logs) * logs).sum(axis=1, keepdims=True)
+_SIGNIFICANT = 2.0  # standard errors
+_MAX_LOG_FACTOR = 20.0
+_TINY = 1e-12  # beside a mean loss of 1
 
 
 def target_risk(
     trial: Trial,
     scores: Array,
-    row_losses: Array,
-    optimism: Array,
-    probed: Array,
+    belief: Belief,
+    losses: Array,
     target_rows: Array,
     overlap: Overlap,
     loss: Loss,
     quantile: Array,
 ) -> Risk:
-    """The augmented estimate, whose variance also counts the target's own sampling, the weights and extrapolation."""
-    shares = normalized(trial.rows.weights)
-    # In units of the mean loss, so that squares neither overflow nor vanish.
-    unit = 1 if loss.of_classes else abs(row_losses) @ shares + jnp.finfo(shares.dtype).tiny
-    row_losses, optimism = row_losses / unit, optimism / unit
-    source = Sample(jnp.concatenate([trial.rows.x, _hint(scores, loss)], axis=1), shares)
-    target = Sample(jnp.concatenate([trial.probes.x, _hint(probed, loss)], axis=1), trial.probes.shares)
-    on_source, on_target = predict_losses(source, row_losses, target, hints=1)
-    augmented, stderr = risk.augmented_mean(
-        row_losses - on_source, jnp.ones_like(shares), shares, on_target, target.shares, trial.groups
-    )
-    weighted = row_losses @ shares
-    value = jnp.maximum(augmented, weighted / 2) + optimism
+    """The target's mean expected loss, corrected by how the source's held-out `losses` differ from theirs.
 
-    variance = stderr**2 + (row_losses - weighted) ** 2 @ shares / target_rows
-    # The loss model corrects for what the weights left unbalanced. That correction is itself that uncertain.
-    variance += (augmented - weighted) ** 2 + optimism**2 + (_EXTRAPOLATION * overlap.outside * value) ** 2
+    `scores` and `belief` are of the held-out source rows, followed by the probes.
+    """
+    rows, masses, labels = trial.rows, trial.probes.shares, trial.labels
+    flat, full, plain = flattened_shares(rows), normalized(rows.weights), trial.pilot.shares
+    # In units of the mean loss, so that squares neither overflow nor vanish.
+    unit = 1 if loss.of_classes else abs(losses) @ plain + jnp.finfo(plain.dtype).eps ** 2 * labels.spread**loss.power
+    found = belief.expected_loss(lambda *own: loss(*map(labels.restore, own)) / unit, scores, loss.of_classes)
+    (expected, on_target), (doubt, target_doubt) = (jnp.split(own, [len(losses)]) for own in found)
+    losses = losses / unit
+    surprises, modelled = (losses - expected) * rows.mask, masses @ on_target
+
+    # Flattened weights are less noisy. The full ones take over once their answer is significantly different.
+    step = full - flat
+    chance = _SIGNIFICANT**2 * step**2 @ (surprises - flat @ surprises) ** 2
+    shares = flat + step * jnp.maximum(1 - chance / ((step @ surprises) ** 2 + _TINY), 0)
+    correction, per_row = shares @ surprises, trial.pilot.design_effect * (shares @ shares)
+    value = jnp.maximum(modelled + correction, jnp.minimum(modelled, shares @ losses) / 2)
+
+    squares = (surprises - correction) ** 2
+    sampling = (
+        shares**2 @ squares
+        if trial.groups is None
+        else risk.standard_error(surprises, shares, groups=trial.groups) ** 2
+    )
+    # The few rows that carry the weight may hold none of the rare large losses that the whole source shows.
+    pooled = plain @ (surprises - plain @ surprises) ** 2 / ((plain @ losses) ** 2 + _TINY) * value**2
+    variance = jnp.maximum(sampling + shares @ squares / target_rows, pooled * (per_row + 1 / target_rows))
+    variance += masses @ (on_target - modelled) ** 2 / target_rows
+    # The correction cancels the outcome model's error only as far as the weighted source shares its doubt.
+    variance += (
+        jnp.maximum(masses @ target_doubt - shares @ doubt, 0) ** 2 + (_EXTRAPOLATION * overlap.outside * value) ** 2
+    )
     # A classifier that made no mistake on a few rows may still make some.
-    one_row = loss.of_classes / effective_rows(shares)
-    stderr = jnp.sqrt(variance + one_row**2 / 2 + 1e-30)
+    one_row = per_row if loss.of_classes else _TINY
+    stderr = jnp.sqrt(variance + one_row**2 / 2)
 
     # Losses are positive and skewed, so the interval is symmetric in their logarithm.
-    factor = jnp.exp(quantile * safe_divide(stderr, value + one_row))
+    factor = jnp.exp(jnp.minimum(quantile * stderr / (value + one_row), _MAX_LOG_FACTOR))
     ceiling, known = (1 if loss.counts_mistakes else jnp.inf), overlap.outside < NO_OVERLAP
     lower = known * jnp.maximum((value + one_row) / factor - one_row, 0)
     upper = jnp.where(known & (overlap.unseen.max() < UNSEEN_SHARE), (value + one_row) * factor - one_row, jnp.inf)

@@ -1,29 +1,34 @@
 """`fit`'s first stage: standardise the rows, and draw those on which the choices are made."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
-from drjax._base.arithmetic import by_row, effective_rows, normalized, safe_sqrt
+from drjax._base.arithmetic import by_row, effective_rows, normalized
 from drjax._base.pytrees import pytree, take
-from drjax._base.sampling import PILOT_ROWS, Sample, Subsample, draw, subsample
-from drjax._base.scaling import Scaler, fit_scaler
+from drjax._base.sampling import PILOT_ROWS, Draws, Sample, Subsample, design_effect, subsample
+from drjax._base.scaling import Labels, Scaler, fit_labels, fit_scaler
 from drjax.folds import group_folds
 
 _PROBE_ROWS = 4096
+_SHARED_ROWS = 3  # of the target, from which wild cells like the source's are a part of the population
+_STRAY_SHARE = 0.04  # of the target, up to which wild cells that the source lacks are strays
 _WEIGHT_FLOOR = 1e-6  # keeps a fold from having no weight at all
 
 
-@pytree
-class Labels:
-    """Real labels are fitted as (y − mean) / spread. For classes these are 0 and 1."""
+class Data(NamedTuple):
+    """What the boundary hands over. Each sample is its padded rows and their own weights."""
 
-    mean: Array
-    spread: Array
-
-    def restore(self, scores: Array) -> Array:
-        return self.mean + self.spread * scores
+    source: tuple[Array, Array]
+    target: tuple[Array, Array]
+    y: Array
+    ratio: Array
+    fold: Array | None
+    groups: Array | None
+    draws: Draws
 
 
 @pytree
@@ -69,66 +74,52 @@ def _mean_one(weights: Array, mask: Array) -> Array:
     return normalized(weights) * mask.sum(dtype=weights.dtype)
 
 
-def _standardize_labels(y: Array, shares: Array) -> Labels:
-    """Each output is centred. They share one scale, so that the loss stays the caller's."""
-    anchor = take(y, jnp.argmax(shares))
-    mean = anchor + shares @ (y - anchor)
-    spread = safe_sqrt((shares @ (y - mean) ** 2).mean())
-    return Labels(mean, spread + (spread == 0))
+def _find_strays(source: Sample, target: Sample, reach: Array) -> tuple[Array, Array]:
+    """The source rows to leave out, and the limits to which the target's cells are pulled in.
 
-
-def _has_stray_cell(z: Array, target: Sample, reach: Array) -> Array:
-    """A wild cell would decide a fit by its leverage. It is only kept in a column where the target has them too."""
-    visited = ((abs(target.x) > reach) & target.mask[:, None]).any(axis=0)
-    return ((abs(z) > reach) & ~visited).any(axis=1)
+    A wild cell would decide a fit by its leverage. It only stays in a column where both samples have them.
+    """
+    wild, wild_target = ((abs(own.x) > reach) & own.mask[:, None] for own in (source, target))
+    shared = wild.any(axis=0) & (wild_target.sum(axis=0) >= _SHARED_ROWS)
+    ordinary = shared | (target.shares @ wild_target > _STRAY_SHARE)
+    return (wild & ~shared).any(axis=1), lax.select(ordinary, jnp.full_like(reach, jnp.inf), reach)
 
 
 def draw_trial(
-    source: tuple[Array, Array],
-    y: Array,
-    ratio: Array,
-    target: tuple[Array, Array],
-    given: tuple[Array | None, Array | None],
-    key: Array,
-    *,
-    folds: int,
-    standardize: bool,
-    real_labels: bool,
+    data: Data, folds: int, standardize: bool, classes: int | None
 ) -> tuple[Trial, Rows | None, Scaler, Tally]:
-    """Also gives all the rows, if the trial is only a part of them. `given` are the caller's folds and groups."""
-    (x, base), (fold, groups), draws = source, given, draw(key, source[0])
-    standard = fit_scaler(x, normalized(base))
-    stray = _has_stray_cell(standard(x), Sample(standard(target[0]), target[1]), standard.reach) & (base > 0)
-    scaler = standard if standardize else standard.in_own_units(centred=False)
-    mask = (base > 0) & ~stray
-    labels = Labels(jnp.zeros((), x.dtype), jnp.ones((), x.dtype))
-    if real_labels and standardize:
-        labels = _standardize_labels(y, normalized(base * mask))
-    x, y = scaler(x) * mask[:, None], (y - labels.mean) / labels.spread * by_row(mask, y)
+    """Also gives all the rows, if the trial is only a part of them."""
+    (x, base), (x_target, target_weights), y, ratio, fold, groups, draws = data
+    standard, probes = fit_scaler(x, normalized(base)), Sample(x_target, normalized(target_weights))
+    stray, limits = _find_strays(Sample(standard(x), base), Sample(standard(x_target), probes.shares), standard.reach)
+    scaler, mask = standard if standardize else standard.in_own_units(centred=False), (base > 0) & ~stray
     base, ratio = _mean_one(base * mask, mask), ratio + _WEIGHT_FLOOR
-    weights = _mean_one(base * ratio, mask)
+    weights, rows_kept = _mean_one(base * ratio, mask), mask.sum()
+    labels = fit_labels(y, base / rows_kept.astype(x.dtype), real=standardize and classes is None)
+    x, y = scaler(x) * mask[:, None], (y - labels.mean) / labels.spread * by_row(mask, y)
     if groups is not None and fold is None:
-        fold = group_folds(groups, mask, key, folds).astype(jnp.int32)
+        fold = group_folds(groups, mask, draws.key, folds).astype(jnp.int32)
 
     # Rows that matter to the target are drawn more often, and count for less.
     label = y if y.ndim == 1 else y.sum(axis=1)
     pilot = subsample(x, base, draws, label, tickets=(1.5 + weights).astype(jnp.int32))
-    own_fold = jnp.arange(len(pilot.x), dtype=jnp.int32) % folds if fold is None else take(fold, pilot.index)
-    own_weights = pilot.shares, pilot.shares * take(ratio, pilot.index)
-    rows = Rows(pilot.x, take(y, pilot.index), *(_mean_one(own, pilot.mask) for own in own_weights), own_fold)
+    own_fold = np.arange(len(pilot.x), dtype=np.int32) % folds if fold is None else take(fold, pilot.index)
+    own_base, own_weights = _mean_one(jnp.stack([pilot.shares, pilot.shares * take(ratio, pilot.index)]), pilot.mask)
+    rows = Rows(pilot.x, take(y, pilot.index), own_base, own_weights, jnp.asarray(own_fold))
     if groups is not None:
         groups = jnp.unique(take(groups, pilot.index), return_inverse=True, size=len(pilot.x))[1]
+        effect = design_effect(pilot.x * scaler.scale / standard.scale, pilot.shares, groups, len(groups))
+        pilot = replace(pilot, design_effect=effect)
 
-    probes: Sample = Sample(target[0], normalized(target[1]))
-    if len(probes.x) > _PROBE_ROWS:
-        probes = subsample(*target, draws, jnp.arange(len(probes.x))).head(_PROBE_ROWS)
-    near = fit_scaler(probes.x, probes.shares)
-    probes = Sample(scaler(near.centre + near.scale * near.clipped(probes.x)), probes.shares)
+    if len(x_target) > _PROBE_ROWS:
+        probes = subsample(x_target, target_weights, draws, jnp.arange(len(x_target))).head(_PROBE_ROWS)
+    low, high = (standard.centre + sign * lax.stop_gradient(limits * standard.scale) for sign in (-1, 1))
+    probes = Sample(scaler(jnp.minimum(jnp.maximum(probes.x, low), high)) * probes.mask[:, None], probes.shares)
 
     everything = None
     if len(x) > PILOT_ROWS:
         # A function of the row, so that copies share a fold.
-        by_content = (((x * draws.direction).sum(axis=1) + label) * 997 % 1 * folds).astype(jnp.int32) % folds
+        by_content = ((draws.project(x) + label) * 997 % 1 * folds).astype(jnp.int32) % folds
         everything = Rows(x, y, base, weights, by_content if fold is None else fold)
-    tally = Tally(mask.sum(), effective_rows(weights), stray.sum(), effective_rows(target[1]))
-    return Trial(rows, pilot, groups, probes, labels, key), everything, scaler, tally
+    tally = Tally(rows_kept, effective_rows(weights), stray.sum(), effective_rows(target_weights))
+    return Trial(rows, pilot, groups, probes, labels, draws.key), everything, scaler, tally

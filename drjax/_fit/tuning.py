@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from drjax._base.arithmetic import normalized
 from drjax._base.batching import python_map
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import pytree, static, take
+from drjax._base.scaling import Labels
 from drjax._fit.trainers import Fitted, Function, Task
-from drjax._fit.trial import Labels, Rows, Trial
+from drjax._fit.trial import Rows, Trial
 from drjax.losses import Loss
 
 Trainer = Callable[[Task, Array, Callable[[Function], Any]], Fitted]
@@ -48,14 +50,12 @@ class Final(NamedTuple):
 class Candidates(NamedTuple):
     """The unweighted model, its corrections along the grid, and the weighted model.
 
-    They have held-out `scores` and `losses` on the source, and `probed` scores on the target. `first_losses` are those
-    of the whole unweighted path.
+    They have held-out `scores` and `losses` on the source, and `probed` scores on the target.
     """
 
     scores: Array
     losses: Array
     probed: Array
-    first_losses: Array
 
 
 def least(risks: Array, *, weak_on_ties: bool = False) -> Array:
@@ -77,9 +77,8 @@ def _best_baselines(loss: Loss, risks: Array, scores: Array, mask: Array) -> Arr
 
 def _at(tree: Any, positions: Array) -> Any:
     """From leading axes (2, grid), one position for each of the two."""
-    return jax.tree.map(
-        lambda leaf: leaf[[0, 1], positions] if leaf.dtype == object else leaf[jnp.arange(2), positions], tree
-    )
+    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+    return take(flat, positions + np.array([0, jax.tree.leaves(tree)[0].shape[1]], positions.dtype))
 
 
 def tune(recipe: Recipe, trial: Trial, folds: int) -> tuple[Candidates, Final]:
@@ -129,7 +128,7 @@ def tune(recipe: Recipe, trial: Trial, folds: int) -> tuple[Candidates, Final]:
         positions,
         take(corrected._replace(measured=None), folds),
     )
-    return Candidates(*lined_up, first[1][0]), final  # type: ignore[call-arg]
+    return Candidates(*lined_up), final
 
 
 def refit(recipe: Recipe, trial: Trial, rows: Rows, positions: Array, folds: int) -> Final:

@@ -1,6 +1,6 @@
-"""`fit`'s third stage: share the model out among the candidates, and estimate its risk."""
+"""`fit`'s third stage: share the model out among the candidates and the outcome model, and estimate its risk."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,14 @@ from jax import Array
 from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import take
 from drjax._base.results import Risk
+from drjax._base.sampling import PILOT_ROWS
+from drjax._fit.imputation import Beliefs, Role, guarded, linear_move, outcome_share, usual_doubt
 from drjax._fit.result import HeldOutScores, Selection
 from drjax._fit.selection import RULES, mix
 from drjax._fit.target_risk import target_risk
 from drjax._fit.trial import Tally, Trial
-from drjax._fit.tuning import Candidates, least
+from drjax._fit.tuning import Candidates
+from drjax._outcome.model import Belief
 from drjax._survey.overlap import NO_OVERLAP, Overlap
 from drjax.losses import Loss
 
@@ -27,6 +30,7 @@ class Verdict(NamedTuple):
 
 def judge(
     candidates: Candidates,
+    beliefs: Beliefs,
     trial: Trial,
     tally: Tally,
     overlap: Overlap,
@@ -36,35 +40,64 @@ def judge(
     folds: int,
     loss: Loss,
     rule: str,
+    role: Role,
     quantile: Array,
-) -> Verdict:
-    """`penalties` are the two grids, and the baselines' positions in the first."""
-    rows, training = trial.rows, trial.rows.training(folds)
-    shares = jax.vmap(lambda kept: RULES[rule](candidates, trial, loss, kept))(training)
-    keep_prior = (rule == "evidence") & (~shifted | (overlap.outside >= NO_OVERLAP))
-    shares = jnp.where(keep_prior, jnp.arange(shares.shape[1]) == 0, shares)
+) -> tuple[Verdict, Any]:
+    """Also gives what the outcome model's role needs: the linear move, or the usual doubt.
 
-    # Each row is scored under the choices that were made without its fold.
-    scores = mix(take(shares, rows.fold).T, candidates.scores)
-    row_losses = loss(trial.labels.restore(rows.y), trial.labels.restore(scores)) * rows.mask
-    first_choices = least(normalized(training * rows.base) @ candidates.first_losses.T)
-    nested = jnp.take_along_axis(candidates.first_losses, take(first_choices, rows.fold)[None], axis=0)[0]
-    base = normalized(rows.base)
-    optimism = jnp.maximum((nested - candidates.losses[0]) @ base, 0)
+    `penalties` are the two grids, and the baselines' positions in the first.
+    """
+    rows, size, extra = trial.rows, len(trial.rows.x), None
+    if role is Role.GUARDS:
+        extra = usual_doubt(trial, beliefs.held_out)
+        candidates = candidates._replace(probed=guarded(candidates.probed, beliefs.probed, extra))
+    shares = jax.vmap(lambda kept: RULES[rule](candidates, trial, loss, kept))(rows.training(folds))
+    overlaps = overlap.outside < NO_OVERLAP
+    corrects = (rule == "paper") | (shifted & overlaps)
+    shares = jnp.where(corrects, shares, jnp.arange(shares.shape[1]) == 0)
 
-    probed = mix(shares[-1], candidates.probed)
-    risk = target_risk(trial, scores, row_losses, optimism, probed, tally.target_rows, overlap, loss, quantile)
+    # From here on the held-out rows are followed by the probes. Each is scored under choices made without its fold.
+    scores = jnp.concatenate([mix(take(shares, rows.fold).T, candidates.scores), mix(shares[-1], candidates.probed)])
+    prior = jnp.concatenate([candidates.scores[0], candidates.probed[0]])
+    own, variance = (jnp.concatenate(pair) for pair in zip(beliefs.held_out[:2], beliefs.probed[:2], strict=True))
+    share = outcome_share(trial, candidates.scores[0], beliefs.held_out.scores, loss.of_classes)
+    belief = Belief(prior + share * (own - prior), variance, beliefs.probed.noise)
+    if role is Role.PREDICTS:
+        share *= overlaps
+        import os
+
+        if os.environ.get("PRIOR") == "f":
+            share = overlaps * outcome_share(trial, scores[:size], beliefs.held_out.scores, loss.of_classes)
+            scores = scores + share * (own - scores)
+        else:
+            shares, scores = jnp.zeros_like(shares).at[:, 0].set(1), prior + share * (own - prior)
+    elif role is Role.IMPUTES:
+        # The outcome model saw only the trial, so its say shrinks as the linear fits see more rows than that.
+        say = corrects * jnp.minimum(PILOT_ROWS / tally.rows.astype(share.dtype), 1)
+        extra = linear_move(
+            trial.probes, scores[size:], scores[size:] + say * (belief.scores - scores)[size:], loss.of_classes
+        )
+        share, scores = say * share, scores + extra(jnp.concatenate([rows.x, trial.probes.x]))
+    else:
+        share *= 0
+
+    held_out = HeldOutScores(trial.labels.restore(scores[:size]), trial.pilot.index, rows.mask, rows.weights)
+    row_losses = loss(trial.labels.restore(rows.y), held_out.scores) * rows.mask
+    risk = target_risk(trial, scores, belief, row_losses, tally.target_rows, overlap, loss, quantile)
     first_grid, second_grid, positions = penalties
+    unweighted_penalty, weighted_penalty = take(first_grid, positions)
     selection = Selection(
         shares[-1],
         candidates.losses @ normalized(rows.weights),
-        *take(first_grid, positions),
+        unweighted_penalty,
+        weighted_penalty,
         second_grid,
         tally.effective_rows,
         tally.rows,
         ~shifted,
         tally.strays,
+        share,
         rule,
+        role is Role.PREDICTS,
     )
-    held_out = HeldOutScores(trial.labels.restore(scores), trial.pilot.index, rows.mask, rows.weights)
-    return Verdict(risk, row_losses @ base + optimism, selection, held_out)
+    return Verdict(risk, row_losses @ trial.pilot.shares, selection, held_out), extra

@@ -15,7 +15,7 @@ from drjax._base.arithmetic import normalized
 from drjax._base.blocks import each_block
 from drjax._base.sampling import Sample, Subsample, join
 from drjax.kernels._functions import squared_distances
-from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
 
 NO_OVERLAP = 0.8
 UNSEEN_SHARE = 0.05  # of the target, from which values unlike any in the source make its risk unknowable
@@ -40,36 +40,34 @@ class Overlap(NamedTuple):
     unseen: Array
 
 
-def _views(source: Subsample, target: Subsample) -> Callable[[Array], Array]:
-    """Functions of a row that could separate the samples, fitted on the even rows so that the odd ones can test them.
+def _views(source: Subsample, target: Subsample, rows: Sample) -> Callable[[Array], Array]:
+    """Functions of a row that could separate the samples, whose heads `rows` joins.
 
-    They are Fisher's discriminant, and the round and square distances from the target's centre in its narrowest columns.
+    They are the columns; Fisher's discriminant, fitted on the even rows so that the odd ones can test it; and the round
+    and square distances from the target's centre, in the one to six columns whose spreads differ most.
     """
-    rows = join(source, target, _FITTED_ROWS)
     x, position, split = rows.x, np.arange(len(rows.x)), min(len(source.x), _FITTED_ROWS)
-    sides = np.stack([position < split, position >= split]) & (
-        np.where(position < split, position, position - split) % 2 == 0
-    )
-    masses = normalized(rows.shares * sides.astype(x.dtype))
-    means = masses @ x
-    scatter = weighted_gram(x - sides.T.astype(x.dtype) @ means, masses.sum(axis=0))
+    sides = np.stack([position < split, position >= split]).astype(x.dtype)
+    even = sides * ((position - split * sides[1]) % 2 == 0)
+    masses = normalized(rows.shares * np.concatenate([even, sides]))
+    source_mean, target_mean, _, centre = means = masses @ x
+    source_spread, target_spread = masses[2:] @ (x - centre) ** 2 + _ROUNDING**2
+    scatter = weighted_gram(x - np.concatenate([even, 0 * even]).T @ means, masses[:2].sum(axis=0))
     # Only many columns call for a real ridge, which would hide a narrow gap between correlated ones.
-    source_spread, target_spread = masses @ (x - means[1]) ** 2 + _ROUNDING**2
-    crowding = jnp.maximum(
-        2 * (source_spread > 2 * _ROUNDING**2).sum(dtype=x.dtype) / rows.mask.sum(dtype=x.dtype) - 0.5, 1e-5
-    )
-    direction = solve_positive(add_diagonal(scatter, crowding * scatter.diagonal() + 1e-6), means[1] - means[0])
+    crowding = jnp.maximum(2 * lax.sign(source_spread - _ROUNDING**2).sum() / lax.sign(rows.shares).sum() - 0.5, 0)
+    root = regular_whitener(add_diagonal(scatter, crowding * scatter + 1e-6))
+    direction = root @ ((target_mean - source_mean)[None] @ root).T
 
     width = min(_HOLLOW_COLUMNS, x.shape[1])
     narrowing = jnp.log(target_spread / source_spread) / 2
-    chosen = (lax.top_k(abs(narrowing), width)[1][:, None] == np.arange(x.shape[1], dtype=np.int32)).astype(x.dtype)
+    chosen = (lax.top_k(abs(narrowing), width)[1] == np.arange(x.shape[1], dtype=np.int32)[:, None]).astype(x.dtype)
     leading = np.triu(np.ones((width, width), x.dtype))
     # A target narrower than the source's spacing lies between its rows, not in a hollow.
-    leading = leading * (source.size * jnp.exp(chosen @ jnp.minimum(narrowing, 0) @ leading) >= _CHANCE_ROWS / 2)
+    leading = leading * (source.size * jnp.exp(jnp.minimum(narrowing, 0) @ chosen @ leading) >= _CHANCE_ROWS / 2)
 
     def view(x: Array) -> Array:
-        squares = ((x - means[1]) ** 2 / target_spread) @ chosen.T
-        return jnp.concatenate([x, x @ direction[:, None], squares @ leading, (squares[..., None] * leading).max(1)], 1)
+        squares = ((x - centre) ** 2 / target_spread) @ chosen
+        return jnp.concatenate([x, x @ direction, squares @ leading, (squares[..., None] * leading).max(1)], 1)
 
     return view
 
@@ -92,7 +90,10 @@ def _stranded_share(source: Subsample, probes: Subsample, nearest: Array) -> Arr
 def measure_overlap(everything: Sample, source: Subsample, target: Subsample) -> Overlap:
     """For standardised rows. `everything` is the whole source."""
     everything, source, target = lax.stop_gradient((everything, source, target))
-    view, columns = _views(source, target), np.arange(source.x.shape[1], dtype=np.uint32)
+    view, columns = (
+        _views(source, target, join(source, target, _FITTED_ROWS)),
+        np.arange(source.x.shape[1], dtype=np.uint32),
+    )
     tested, probes = target.head(_FITTED_ROWS), target.head(_PROBES)
 
     def extremes(x: Array, mask: Array) -> Array:

@@ -1,11 +1,14 @@
 """The boundary for a source and a target: checked, centred and padded once, whatever is asked of them."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from drjax._base.programs import run
+from drjax._base.results import Weights
+from drjax._base.sampling import Draws, draw
 from drjax._inputs.arrays import COARSE_ROWS, Numbers, float_type, is_traced, pad, padded_columns, padded_rows
 from drjax._inputs.checks import Checks, check_key, limit_columns
 from drjax._inputs.tables import Columns, Origin, Table, column_names, find_origin, zero_origin
@@ -47,6 +50,29 @@ class Pair:
         self.groups: Numbers | None = None
         self._padded: dict[tuple[Any, ...], Any] = {}
 
+    @classmethod
+    def labelled(
+        cls,
+        x: Any,
+        x_target: Any,
+        mask: Any,
+        target_mask: Any,
+        sample_weight: Any,
+        target_weight: Any,
+        key: Any,
+        weights: Any,
+    ) -> Self:
+        """With the names that `fit` uses. A `Weights` brings the `sample_weight` that it was estimated under."""
+        if isinstance(weights, Weights) and sample_weight is None:
+            sample_weight = weights.source_weight
+        return cls(
+            x, x_target, mask, target_mask, sample_weight, target_weight, key, ("x", "x_target", "mask sample_weight")
+        )
+
+    @cached_property
+    def draws(self) -> Draws:
+        return run(draw, self.checks.place(self.key))
+
     def number(self, name: str, value: Any, **limits: Any) -> Any:
         return self.checks.number(name, value, self.dtype, **limits)
 
@@ -68,7 +94,7 @@ class Pair:
     def survey(self, *, standardize: bool = True, centred: bool = True, **padding: bool) -> tuple[Origin, Survey]:
         origin, (source, target) = self.padded(centred=centred or standardize, **padding)
         groups = None if self.groups is None else pad(self.groups, len(source[0]))
-        arguments = self.checks.place((source, target, groups, self.key))
+        arguments = self.checks.place((source, target, groups, self.draws))
         return origin, run(survey, *arguments, standardize=bool(standardize), centred=centred or standardize)
 
 

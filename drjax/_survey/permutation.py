@@ -7,7 +7,7 @@ from jax import Array
 
 from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import bind, take
-from drjax._base.sampling import Sample, Subsample
+from drjax._base.sampling import Sample, Subsample, as_key
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import Kernel, unit_gaussian
 from drjax.kernels._nystrom import nystrom_map
@@ -27,7 +27,7 @@ def permutation_test(
     source: Subsample, target: Subsample, key: Array, permutations: int, rank: int
 ) -> tuple[Array, Array]:
     """The squared discrepancy and its p-value."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), 1)
+    key = jax.random.fold_in(as_key(key), 1)
     first_key, second_key = jax.random.split(key)
     # The rows are on the leading axis, so that padding changes no draw.
     uniform = jax.random.uniform(first_key, (len(source.x) + len(target.x) + 1, _SHUFFLES + 3), jnp.float32).T

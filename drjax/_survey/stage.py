@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import pytree, take
-from drjax._base.sampling import PILOT_ROWS, Sample, Subsample, arrange, draw, join, thin
+from drjax._base.sampling import PILOT_ROWS, Draws, Sample, Subsample, arrange, design_effect, join, thin
 from drjax._base.scaling import Scaler, fit_scaler
 from drjax._survey.overlap import Overlap, measure_overlap
 
@@ -40,24 +39,16 @@ class Survey(NamedTuple):
     overlap: Overlap
 
 
-def _design_effect(x: Array, shares: Array, groups: Array, rows: int) -> Array:
-    """By how much the groups inflate the variance of a column's mean, at most (Kish 1965)."""
-    terms = lax.stop_gradient(shares[:, None] * (x - shares @ x))
-    within = (jax.ops.segment_sum(terms, groups, rows) ** 2).sum(axis=0)
-    return jnp.maximum((within / ((terms**2).sum(axis=0) + 1e-12)).max(), 1)
-
-
 def survey(
     source: tuple[Array, Array],
     target: tuple[Array, Array],
     groups: Array | None,
-    key: Array,
+    draws: Draws,
     *,
     standardize: bool,
     centred: bool,
 ) -> Survey:
     """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source."""
-    draws = draw(key, source[0])
     picked = [thin(weights, draws) for _, weights in (source, target)]
     parts = [
         x if len(x) <= PILOT_ROWS else take(x, index)
@@ -74,7 +65,7 @@ def survey(
     z, index, shares = take(z, order), take(index, order), [normalized(weights[side]) for side in sides]
     effect = jnp.ones((), x.dtype)
     if groups is not None:
-        effect = _design_effect(z[:split], shares[0], take(groups, index[:split]), len(groups))
+        effect = design_effect(z[:split], shares[0], take(groups, index[:split]), len(groups))
 
     def pilots(x: Array) -> list[Subsample]:
         return [Subsample(x[side], own, index[side], effect) for side, own in zip(sides, shares, strict=True)]

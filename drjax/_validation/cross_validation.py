@@ -10,26 +10,28 @@ from jax import Array
 
 from drjax import losses, risk
 from drjax._base.arithmetic import equal_shares, normalized
+from drjax._base.batching import python_map
 from drjax._base.programs import run
 from drjax._base.pytrees import bind, pytree, take
 from drjax._base.results import Info, Risk
 from drjax._base.sampling import Sample
-from drjax._inputs.arrays import as_array, float_type, is_traced, namespace, pad, padded_rows, trim
+from drjax._inputs.arrays import as_array, beside, float_type, is_traced, namespace, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, choice, normal_quantile
-from drjax._inputs.tables import find_origin, zero_origin
+from drjax._inputs.tables import Table, find_origin, zero_origin
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._validation.doubly_robust import Learner
 from drjax._validation.held_out import Grid, HeldOut, held_out
-from drjax._validation.loss_model import predict_losses
 from drjax._validation.rehearsal import rehearse
+from drjax._validation.target_estimates import augmented_risks, pseudo_label_risks
 from drjax.folds import check_fold_count, check_folds, deal_folds
 
 ESTIMATORS: dict[str, Any] = {
     "importance_weighted": risk.weighted_mean,
     "self_normalized": risk.normalized_mean,
     "control_variate": risk.controlled_mean,
-    "augmented": None,
 }
+_WITH_TARGET = ("augmented", "pseudo_label")
+_PROBE_ROWS = 4096
 
 
 @pytree
@@ -67,28 +69,37 @@ def estimate_risk(
     return shares @ terms, risk.standard_error(terms, shares, 1 + len(folds) * (beta is None))
 
 
-def _summarize(
+def _estimate(
     found: HeldOut,
     weights: Array,
     folds: Array,
-    rows: tuple[Array, Array, Array] | None,
     beta: Array | None,
+    rows: tuple[Array, ...],
+    key: Array,
     estimator: str,
     quantile: float,
-) -> CrossValidation:
-    """For the augmented estimate, `rows` are the source's, the target's and the target's weights."""
+) -> Risk:
+    """For the estimates that look at the target, `rows` are x, y, the target's rows and their weights."""
+    if estimator in ESTIMATORS:
+        estimates = jax.vmap(lambda losses: estimate_risk(estimator, losses, weights, folds, beta))(found.losses)
+    elif estimator == "augmented":
+        estimates = augmented_risks(found, rows[0], weights, folds, Sample(rows[2], normalized(rows[3])), key)
+    else:
+        estimates = pseudo_label_risks(found, *rows[:2], folds, Sample(rows[2], normalized(rows[3])), key)  # type: ignore[call-arg]
+    return risk.normal_interval(*estimates, quantile)
+
+
+def _callers_estimate(estimator: Callable[..., Any], losses: Array, weights: Any, mask: Any) -> Risk:
+    """A bare number has no interval."""
 
     def estimate(losses: Array) -> Risk:
-        if rows is None:
-            return risk.normal_interval(*estimate_risk(estimator, losses, weights, folds, beta), quantile)
-        shares, target = equal_shares(folds.any(axis=0), losses.dtype), Sample(rows[1], normalized(rows[2]))
-        on_source, on_target = predict_losses(Sample(rows[0], normalized(shares * weights)), losses, target)
-        return risk.normal_interval(
-            *risk.augmented_mean(losses - on_source, weights, shares, on_target, target.shares), quantile
-        )
+        found = estimator(losses, weights, **({} if mask is None else {"mask": mask}))
+        found = found if isinstance(found, Risk) else Risk(found, *[found * np.nan] * 3)
+        if np.ndim(found.value):
+            raise ValueError(f"estimator gave shape {np.shape(found.value)}. Return one number, or a Risk.")
+        return jax.tree.map(jnp.asarray, found)
 
-    estimates = estimate(found.losses) if found.losses.ndim == 1 else jax.vmap(estimate)(found.losses)
-    return CrossValidation(estimates, found.scores, found.losses, found.info)
+    return python_map(estimate, losses)
 
 
 def _cross_validate(
@@ -96,7 +107,7 @@ def _cross_validate(
     x: Any,
     y: Any,
     weights: Any,
-    grid: Grid | None,
+    grid: Grid,
     *,
     folds: Any = 5,
     estimator: Any = "importance_weighted",
@@ -108,46 +119,75 @@ def _cross_validate(
     jit: bool = True,
     key: Any = None,
 ) -> CrossValidation:
-    checks, quantile = Checks(), normal_quantile(level)
-    choice("estimator", estimator := getattr(estimator, "__name__", estimator), ESTIMATORS)
-    if (estimator == "augmented") != (x_target is not None):
-        raise ValueError('x_target goes with estimator="augmented". Pass both or neither.')
+    """Every result has a leading axis of settings."""
+    checks, quantile, key = Checks(), normal_quantile(level), check_key(key)
+    if getattr(estimator, "__module__", None) == risk.__name__ or not callable(estimator):
+        estimator = getattr(estimator, "__name__", estimator)
+        choice("estimator", estimator, ESTIMATORS | dict.fromkeys(_WITH_TARGET))
+    if (estimator in _WITH_TARGET) != (x_target is not None):
+        raise ValueError('x_target goes with estimator="augmented" or "pseudo_label". Pass both or neither.')
     table = checks.table("x", x, checks.mask(mask, len(x), weights), at_least=2)
     target = None if x_target is None else checks.like("x_target", x_target, "x", x, at_least=2)
     (rows, width), dtype, mask = table.x.shape, float_type(table.x), table.mask
     y, weights = checks.real_labels(y, rows, mask, dtype), checks.weights(weights, rows, mask)
-    beta, origin = checks.number("beta", beta, dtype), find_origin(table, dtype)
+    beta, probes = checks.number("beta", beta, dtype), None
+    if target is not None and estimator == "pseudo_label":
+        probes = target = Table(target.x[:: -(-len(target.x) // _PROBE_ROWS)])
 
     # Learners centre concrete columns before the cast to float32, which they can't do under a trace.
     far = table.x.dtype != dtype and (find_origin(table, dtype, only_far=True).coarse != 0).any()
     jit = jit and not (far and not is_traced(bind(learner), y, weights, folds, grid, key))
-    size = padded_rows(table.x) if jit else rows
-    kept, weights = table.padded_weight(size, dtype) > 0, pad(weights, size, dtype=dtype)
+    size, target_size = (0 if own is None else padded_rows(own.x) if jit else len(own.x) for own in (table, target))
+    kept, padded_y, padded_weights = (
+        table.padded_weight(size, dtype) > 0,
+        *(pad(own, size, dtype=dtype) for own in (y, weights)),
+    )
     if np.ndim(folds) == 0:
-        folds = run(deal_folds, kept, check_key(key), folds=check_fold_count(folds, rows))
+        folds = run(deal_folds, kept, key, folds=check_fold_count(folds, rows))
     else:
-        folds = pad(check_folds(checks, folds, rows).T, size).T & kept
+        folds = check_folds(checks, folds, rows)
+        mask = (
+            folds.any(axis=0) & (True if mask is None else mask)
+            if callable(estimator) and (is_traced(folds) or not folds.any(axis=0).all())
+            else mask
+        )
+        folds = pad(folds.T, size).T & kept
     if jit:
-        data = zero_origin(width, dtype).subtract(table, size, width), pad(y, size, dtype=dtype), weights, kept, folds
+        plain = zero_origin(width, dtype)
+        data = (
+            plain.subtract(table, size, width),
+            padded_y,
+            padded_weights,
+            kept,
+            folds,
+            probes and plain.subtract(probes, target_size, width),
+        )
         for extreme in ("min", "max") if grid else ("min",):
-            rehearse(learner, *data[:2], kept, **{name: getattr(own, extreme)() for name, own in (grid or {}).items()})
+            rehearse(learner, *data[:2], kept, **{name: getattr(own, extreme)() for name, own in grid.items()})
         found = run(held_out, bind(learner), *checks.place(data), grid, loss=loss)
     else:
-        concrete: Any = table.x, y, weights, kept, checks.array("folds", folds)
+        concrete: Any = table.x, y, weights, kept, checks.array("folds", folds), probes and probes.x
         found = held_out(learner, *concrete, grid=grid, loss=loss, traceable=False)
 
-    both = None
-    if target is not None:
-        target_size = padded_rows(target.x)
-        both = (
-            origin.subtract(table, size, width),
-            origin.subtract(target, target_size, width),
-            target.padded_weight(target_size, dtype),
+    scores, row_losses = trim(found.scores, rows, axis=1), trim(found.losses, rows, axis=1)
+    if callable(estimator):
+        estimates = _callers_estimate(estimator, row_losses, weights, mask)
+    else:
+        both: tuple[Any, ...] = ()
+        if target is not None:
+            origin = find_origin(table, dtype)
+            both = (
+                origin.subtract(table, size, width),
+                padded_y,
+                origin.subtract(target, target_size, width),
+                target.padded_weight(target_size, dtype),
+            )
+        estimates = run(
+            _estimate, found, padded_weights, folds, beta, both, key, estimator=estimator, quantile=quantile
         )
-    result = checks.run(_summarize, found, weights, folds, both, beta, estimator=estimator, quantile=quantile)
+    result = checks.void(CrossValidation(estimates, scores, row_losses, found.info))
     warn_unless_converged("A fit in cross-validation", result.info, "Call the learner on its own to see why.")
-    axis = 0 if grid is None else 1
-    return CrossValidation(result.risk, trim(result.scores, rows, axis), trim(result.losses, rows, axis), result.info)
+    return result
 
 
 def cross_validate(
@@ -171,8 +211,11 @@ def cross_validate(
     Args:
         learner: Called as `learner(x, y, weights=..., mask=...)`. Fix its settings with `functools.partial`.
         folds: A number of random folds; masks from `drjax.folds`, or your own; or one fold number per row.
-        estimator: A function of `drjax.risk`, or its name. The control variate is applied within each fold, with a
-            given `beta` or its own. "augmented" needs `x_target`, and models the loss by ridge regression.
+        estimator: A function of `drjax.risk` or its name; "pseudo_label"; or your own function of (losses, weights),
+            which gets `mask=` if rows are left out, and returns a number or a `Risk`. The control variate is applied
+            within each fold, with a given `beta` or its own. "augmented" applies the outcome model to the losses.
+            "pseudo_label" scores each fit on up to 4,096 target rows, against labels that the outcome model imputes
+            from the held-out fold (Wang 2023); it needs no weights, and does best with two folds. Both need `x_target`.
         loss: A name from `drjax.losses`, or a function of (y, scores). The default is the model's own `loss`.
         jit: False loops in Python, for a learner that JAX can't trace.
 
@@ -183,7 +226,11 @@ def cross_validate(
     0.0
     """
     options = {"folds": folds, "estimator": estimator, "loss": loss, "beta": beta, "x_target": x_target, "mask": mask}
-    return _cross_validate(learner, x, y, weights, None, level=level, jit=jit, key=key, **options)
+    found = _cross_validate(learner, x, y, weights, {}, level=level, jit=jit, key=key, **options)
+    only = jax.tree.map(
+        lambda leaf: beside(as_array("result", leaf)[0], leaf), (found.risk, found.scores, found.losses)
+    )
+    return CrossValidation(*only, found.info)
 
 
 def _product(grid: Mapping[str, Any]) -> Grid:

@@ -3,13 +3,14 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from drjax._validation.doubly_robust import Learner
 
 
 def rehearse(learner: Learner, x: Any, y: Any, mask: Any, **setting: Any) -> Any:
     """Trace one call, with all but the rows concrete, and give the loss that its model names. Nothing is fitted."""
-    y, mask = jax.device_put((y, mask))
+    y, mask = jax.device_put((y, np.ones(len(x), bool) if mask is None else mask))
     found = []
 
     def call(x: jax.Array, weights: jax.Array) -> None:

@@ -53,7 +53,11 @@ class _DoublyRobust(ShiftEstimator):
         risk = jax.tree.map(float, result.risk)
         self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk
         self.result_ = dataclasses.replace(result, samples={}, risk=self.risk_)
-        self.choice_ = result.choice if x_target is not None else "Kept the unweighted model: no target was given."
+        self.choice_ = (
+            result.choice
+            if x_target is not None
+            else result.choice.replace("no shift was found", "no target was given")
+        )
         counted = np.asarray(x) if sample_weight is None else np.asarray(x)[sample_weight > 0]
         margin = _FAR_CELLS * np.ptp(counted, axis=0)
         self._limits = counted.min(axis=0) - margin, counted.max(axis=0) + margin
@@ -79,10 +83,10 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     """A regressor corrected for covariate shift by `drjax.fit`.
 
     Args:
-        learner: "ridge", "kernel_ridge", "gaussian_process", "tree" or "mlp"; or any scikit-learn regressor whose `fit`
-            takes `sample_weight`, which is used with the settings it has.
+        learner: "auto" for the best predictions; "ridge", "kernel_ridge", "gaussian_process", "tree" or "mlp"; or any
+            scikit-learn regressor whose `fit` takes `sample_weight`, which is used as it is set.
         weights: A name from `drjax.weights`, or a function of (x_source, x_target) that gives `Weights`.
-        selection: "evidence" or "paper", as in `drjax.fit`.
+        selection: "evidence", "reweighting" or "paper", as in `drjax.fit`.
         learner_options: More keywords for `drjax.fit` and its learner.
         random_state: Seeds the folds and centres. None is a fixed seed.
 
@@ -154,8 +158,8 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
 class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
     """A classifier corrected for covariate shift by `drjax.fit`, for any labels and any number of classes.
 
-    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "logistic", "svm" or "mlp", and `risk_`
-    is the log loss, or the error rate for the SVM.
+    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "auto", "logistic", "svm" or "mlp", and
+    `risk_` is the log loss, or the error rate for the SVM.
     """
 
     def __init__(
@@ -185,7 +189,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
         The rows' weights and `groups` are as in `drjax.fit`.
         """
-        choice("learner", self.learner, dict.fromkeys(("logistic", "svm", "mlp")))
+        choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
         self._require_labels(y)
         samples = self._read_samples(X, X_target, sample_weight, target_weight)
         y = column_or_1d(np.asarray(y), warn=True)

@@ -43,7 +43,7 @@ def with_bandwidth(kernel: Kernel, rows: Sample) -> Kernel:
 
 def _median_bandwidth(x: Array, weights: Array, key: Array, quantile: Array, rows: int) -> Array:
     distinct = jnp.arange(len(x))  # as labels, so that copies of a row all count
-    return _distance_quantiles(subsample(x, weights, draw(key, x), distinct).head(rows), quantile)
+    return _distance_quantiles(subsample(x, weights, draw(key), distinct).head(rows), quantile)
 
 
 def _scott_bandwidth(x: Array, weights: Array) -> Array:

@@ -61,7 +61,7 @@ def default_rank(columns: int) -> int:
 
 def _build(x: Array, weights: Array, key: Array, kernel: Kernel, rank: int) -> tuple[Nystrom, Scaler, Info]:
     scaler = fit_scaler(x, normalized(weights)).in_own_units(centred=kernel.radial)
-    rows = subsample(scaler(x), weights, draw(key, x))
+    rows = subsample(scaler(x), weights, draw(key))
     features = nystrom_map(with_bandwidth(kernel, rows.head(BANDWIDTH_ROWS)), rows.head(rank))
     return features, scaler, closed_form(features.whitener)
 

@@ -46,7 +46,7 @@ def _prepare(kernel: Kernel, first: Rows, second: Rows) -> tuple[Kernel, Array, 
     """The kernel with a bandwidth, and the two tables, centred if that leaves its values unchanged."""
     scaler = fit_scaler(first[0], normalized(first[1])).in_own_units(centred=kernel.radial)
     if kernel.bandwidth is None:
-        draws = draw(check_key(None), first[0])
+        draws = draw(check_key(None))
         kernel = with_bandwidth(kernel, join(subsample(*first, draws), subsample(*second, draws), BANDWIDTH_ROWS // 2))
     return kernel, scaler(first[0]), scaler(second[0])
 

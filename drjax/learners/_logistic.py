@@ -71,6 +71,7 @@ def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: An
         LINEAR_GRIDS if kernel is None else KERNEL_GRIDS,
         Centring.WITH_FREE_INTERCEPT,
         classes=count("classes", classes, 2),
+        imputable=True,
         remedy="Raise max_steps, tol or the penalty.",
     )
     return on_design(setup, method, kernel, bandwidth, rank)

@@ -14,6 +14,7 @@ from drjax._base.arithmetic import normalized, safe_sqrt
 from drjax._base.blocks import map_blocks
 from drjax._base.pytrees import bind, pytree, take
 from drjax._base.results import Info
+from drjax._base.sampling import as_key
 from drjax._inputs.checks import count
 from drjax._inputs.model import Model
 from drjax._inputs.options import configured_by
@@ -95,7 +96,7 @@ def _descend(
     import optax  # slow to import, and only needed here
 
     dtype, free = problem.x.dtype, problem.intercept is Intercept.FREE
-    key = jax.random.wrap_key_data(problem.key, impl="threefry2x32")
+    key = as_key(problem.key)
     labels = problem.y - problem.offset if regression else problem.y
     level, scale, baseline = jnp.zeros(problem.offset.shape[1:], dtype), jnp.ones((), dtype), None
     if regression and free:

@@ -73,6 +73,8 @@ class Method(NamedTuple):
         loss: The name of the loss that scores it.
         grids: The penalties of `fit`'s steps 1 and 3, from weak to strong, for standardised data.
         path: A core for (problem, penalties), if many cost little more than one.
+        imputable: Whether it is a linear model of the mean, which `fit` may refit to imputed labels.
+        kernel: Whether it is a kernel's, which says nothing of use far from its rows.
         own_width: Whether it mustn't see columns of padding.
         dense: Whether it holds a rows × rows matrix, so that padding is dear.
     """
@@ -86,6 +88,8 @@ class Method(NamedTuple):
     classes: int | None = None
     path: Bound | None = None
     needs_penalty: bool = False
+    imputable: bool = False
+    kernel: bool = False
     own_width: bool = False
     dense: bool = False
     remedy: str = "Raise the penalty."

@@ -101,7 +101,9 @@ def _ridge_path(problem: Problem, penalties: Array) -> tuple[Linear, Info]:
 def _configure(setup: Setup, radius: Any = None) -> Method:
     limit_columns("x", setup.columns)
     solve = bind(_ridge, radius=None if radius is None else setup.number("radius", radius, above=0))
-    return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=bind(_ridge_path))
+    return Method(
+        "ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=bind(_ridge_path), imputable=True
+    )
 
 
 @configured_by(_configure)

@@ -54,6 +54,8 @@ class Setup(NamedTuple):
             centring=Centring.CENTRED if checked.radial else Centring.NONE,
             own_width=not checked.radial,
             dense=rank is None,
+            kernel=checked.radial,
+            imputable=False,
         )
 
 
@@ -66,7 +68,7 @@ def _solve(
     centring: Centring,
 ) -> tuple[Any, Info, Scaler]:
     x, y, offset, weights, kept, origin = data
-    pilot = subsample(x, (weights > _NEGLIGIBLE * weights.sum() / kept.sum()).astype(x.dtype), draw(key, x))
+    pilot = subsample(x, (weights > _NEGLIGIBLE * weights.sum() / kept.sum()).astype(x.dtype), draw(key))
     scaler = Scaler(jnp.zeros_like(origin), jnp.ones_like(origin), jnp.full_like(origin, jnp.inf))
     if centring in (Centring.CENTRED, Centring.STANDARDIZED):
         scaler = fit_scaler(pilot.x, equal_shares(pilot.mask, x.dtype))

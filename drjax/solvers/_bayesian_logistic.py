@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from drjax._base.pytrees import take
 from drjax._base.results import Info
-from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
+from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
 
 # Newton steps alternate with updates of the penalties, which are then held while the coefficients settle.
 _ADAPTING_STEPS = 8
@@ -57,7 +57,7 @@ def evidence_logistic(features: Array, rows: LogisticRows, groups: Array, thresh
     def step(state: tuple[Array, ...], adapt: Array) -> tuple[tuple[Array, ...], Array]:
         coef, logits, precision, _ = state
         slope, curvature = derivatives(logits)
-        root = whitener(add_diagonal(weighted_gram(features, curvature), precision))
+        root = regular_whitener(add_diagonal(weighted_gram(features, curvature), precision))
         whitened = (slope @ features + precision * coef) @ root
         change = root @ whitened
         move = features @ change

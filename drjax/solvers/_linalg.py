@@ -12,6 +12,7 @@ from drjax._base.arithmetic import safe_divide
 from drjax.solvers import _lapack as lapack
 
 LinearMap = Callable[[Array], Array]
+_INFLATION = 48  # in units of eps
 
 
 def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
@@ -45,11 +46,15 @@ def cholesky(matrix: Array) -> Array:
     return lax.while_loop(failed, attempt, (jnp.asarray(2 * limits.eps), jnp.full_like(matrix, np.nan)))[1]
 
 
+def _half_lower(change: Array) -> Array:
+    """The lower triangular Φ with Φ + Φᵀ equal to the symmetric part of `change`."""
+    return jnp.tril(change + change.T) / 2 - jnp.diag(jnp.diagonal(change)) / 2
+
+
 @cholesky.defjvp
 def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     factor = cholesky(*primals)
-    inner = solve_lower(factor, solve_lower(factor, (tangents[0] + tangents[0].T) / 2).T)
-    return factor, factor @ (jnp.tril(inner) - jnp.diag(jnp.diagonal(inner)) / 2)
+    return factor, factor @ _half_lower(solve_lower(factor, solve_lower(factor, tangents[0]).T))
 
 
 def _solve(product: LinearMap, rhs: Array, forward: LinearMap, backward: LinearMap) -> Array:
@@ -91,6 +96,26 @@ def solve_positive(matrix: Array, rhs: Array) -> Array:
     return _solve(lambda x: matrix @ x, rhs, solver, solver)
 
 
+def _with_whitener_jvp(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    wrapped = jax.custom_jvp(function)
+
+    @wrapped.defjvp
+    def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        root = wrapped(*primals)
+        return root, -root @ _half_lower(root.T @ tangents[0] @ root).T
+
+    return wrapped
+
+
+@_with_whitener_jvp
 def whitener(matrix: Array) -> Array:
     """W with W Wᵀ = matrix⁻¹, so that Wᵀ matrix W is the identity."""
-    return solve_lower(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)).T
+    return lapack.solve_lower_transposed(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+@_with_whitener_jvp
+def regular_whitener(matrix: Array) -> Array:
+    """`whitener` for a matrix with a ridge of its own. A fixed inflation outweighs rounding, so one try is enough."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    inflation = (_INFLATION + len(matrix) / 4) * np.finfo(matrix.dtype).eps
+    return lapack.solve_lower_transposed(lapack.cholesky(matrix * (1 + float(inflation) * identity)), identity)

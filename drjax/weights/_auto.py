@@ -105,7 +105,7 @@ def _build_dictionary(z: Array, domains: Domains, centres: Sample) -> _Dictionar
     focus = jnp.sqrt(relevance + 1 - varies)
     metrics = varies * jnp.stack([varies / jnp.sqrt(columns), focus / 0.8, focus / 0.35])
     kernel, points = Kernel(bind(unit_gaussian), 1.0), pad_rows(tame(centres.x), _EXTRA) * metrics[:, None]
-    whiteners = jax.vmap(lambda x: nystrom_map(kernel, Sample(x, pad_rows(centres.shares, _EXTRA))).whitener)(points)
+    whiteners = lax.map(lambda x: nystrom_map(kernel, Sample(x, pad_rows(centres.shares, _EXTRA))).whitener, points)
     squared_columns = jnp.arange(len(varies)) if len(varies) < _EXTRA else lax.top_k(evidence, _EXTRA - 1)[1]
     return _Dictionary(varies, squared_columns, components, metrics, points, whiteners)
 

@@ -9,7 +9,7 @@ from drjax._base.arithmetic import normalized
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import pytree
 from drjax._survey.stage import Samples
-from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
 from drjax.weights._evidence import fade_in
 
 _COLUMNS = 32
@@ -63,7 +63,8 @@ def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple
         mean = shares @ x
         covariance = sum_blocks(lambda x, shares: weighted_gram(x - mean, shares), x, shares)
         penalty = variance * ((1 - closed) / (closed + 1e-9) + (_FEW_ROWS * shares @ shares) ** 2 + 1e-3)
-        change = -solve_positive(add_diagonal(covariance, penalty), mean + penalty * slope)
+        root = regular_whitener(add_diagonal(covariance, penalty))
+        change = -root @ ((mean + penalty * slope) @ root)
         move = x @ change
         # This length always lowers the objective (Bach 2010).
         reach = ((move - mean @ change) * source.mask).max() + 1e-3

@@ -1,135 +1,174 @@
-"""Does correcting help or harm? Three suites, with every method on the same learner and standardised columns.
-
-A: the paper's narrow source. B: a broad source and a narrowed target. C: natural shifts.
-"""
+"""Does correcting help or harm? Every method's target loss over the tuned unweighted linear model's, on three suites."""
 
 import argparse
+import multiprocessing
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 import drjax
-from drjax.estimators._frames import FrameEncoder
 from experiments import datasets, peers, protocols, store
-from experiments.accuracy import natural_shifts
+from experiments.accuracy.suites import halves, trials_of
+from experiments.own_pick import own_pick
 
-LEARNERS = {"linear": ("ridge", "logistic"), "paper": ("tree", "svm")}
-NATURAL_ROWS = 1000
-
-
-def halves(suite: str) -> dict[str, list[str]]:
-    """The default was designed on every other data set. The rest were scored once it was fixed."""
-    names = list(natural_shifts.SHIFTS) if suite == "C" else datasets.NAMES
-    return {"development": names[::2], "held-out": names[1::2], "all": names}
+Results = dict[str, Any]
 
 
-def trials_of(catalogue: datasets.Catalogue, suite: str, name: str) -> tuple[Callable[[int], protocols.Trial], bool]:
-    """A function from a trial's number to that trial, and whether the labels are classes."""
-    if suite == "C":
-        shift = natural_shifts.SHIFTS[name]
-        source, y, target, y_target = shift.load()
-        encoder = FrameEncoder(X=source, X_target=target)
-        tables = encoder.transform("X", source), encoder.transform("X_target", target)
-        labels = [
-            np.where(part == y.iloc[0], 1.0, -1.0) if shift.kind == "class" else part.to_numpy()
-            for part in (y, y_target)
-        ]
-
-        def natural(number: int) -> protocols.Trial:
-            rng = np.random.default_rng(number)
-            rows, target_rows = (
-                rng.permutation(len(table))[: min(NATURAL_ROWS, len(table) * 4 // 5)] for table in tables
-            )
-            split = protocols.Split(tables[0][rows], labels[0][rows], tables[1][target_rows], labels[1][target_rows])
-            return protocols.Trial(split, NATURAL_ROWS)
-
-        return natural, shift.kind == "class"
-    x, y_all = catalogue.load(name)
-    alpha = protocols.paper_alpha(x)
-
-    def induced(number: int) -> protocols.Trial:
-        if suite == "A":
-            return protocols.Trial(protocols.narrow_source(x, y_all, alpha, number))
-        return protocols.Trial(protocols.narrow_target(x, y_all, number))
-
-    return induced, name in datasets.CLASSIFICATION
+def _linear(classes: bool) -> str:
+    return "logistic" if classes else "ridge"
 
 
-def compare(trial: protocols.Trial, learner: str, with_peers: bool) -> dict[str, Any]:
+def _interval(trial: protocols.Trial, result: drjax.Fit) -> list[Any]:
+    """The measured loss, the risk's estimate with its limits, and what ignoring the shift would report."""
+    return [trial.score(result.model)[0], result.risk.value, result.risk.lower, result.risk.upper, result.source_risk]
+
+
+def ours(trial: protocols.Trial, classes: bool) -> Results:
+    weights, options = trial.weights(drjax.weights.auto), {"classes": 2} if classes else {}
+    default, auto = trial.fit(_linear(classes), weights), trial.fit("auto", weights, **options)
+    models = {
+        "unweighted": default.unweighted,
+        "auto": auto.model,
+        "auto, no target": trial.fit("auto", None, **options).model,
+        "default": default.model,
+        "default, reweighting only": trial.fit(_linear(classes), weights, selection="reweighting").model,
+        "weighted": default.weighted,
+        "paper's method": trial.fit(_linear(classes), trial.weights(drjax.weights.kliep), selection="paper").model,
+    }
+    results: Results = {name: trial.score(model) for name, model in models.items()}
+    parts = [(trial.with_target(slice(side, None, 2)), trial.with_target(slice(1 - side, None, 2))) for side in (0, 1)]
+    unseen = [
+        other.score(given.fit(_linear(classes), given.weights(drjax.weights.auto)).model) for given, other in parts
+    ]
+    results["default, new target rows"] = np.average(unseen, 0, [len(other.split.x_target) for _, other in parts])
+    return results | {"risk: default": _interval(trial, default), "risk: auto": _interval(trial, auto)}
+
+
+def peer_weights(trial: protocols.Trial, classes: bool) -> Results:
+    scaler = StandardScaler().fit(np.concatenate([trial.split.x, trial.split.x_target]))
+    samples = scaler.transform(trial.split.x), scaler.transform(trial.split.x_target)
+    weights = {name: peers.weights_or_uniform(peer, *samples) for name, peer in peers.PEERS.items()}
+    return {
+        name: trial.score(trial.fit(_linear(classes), own, selection="reweighting").weighted)
+        for name, own in weights.items()
+    }
+
+
+def users_pick(trial: protocols.Trial, classes: bool) -> Results:
+    model = own_pick(trial.split.x, trial.split.y, classes)
+    return {"the user's own pick": trial.score(model, "log" if classes else "squared")}
+
+
+def papers_learners(trial: protocols.Trial, classes: bool) -> Results:
+    learner = "svm" if classes else "tree"
     default = trial.fit(learner, trial.weights(drjax.weights.auto))
+    control = trial.fit(learner, np.ones(len(trial.split.x))).model
     models = {
         "unweighted": default.unweighted,
         "default": default.model,
-        "control": trial.fit(learner, np.ones(len(trial.split.x))).model,
+        "uniform weights": control,
         "weighted": default.weighted,
     }
-    if with_peers:
-        models["paper's method"] = trial.fit(learner, trial.weights(drjax.weights.kliep), selection="paper").model
-        scaler = StandardScaler().fit(np.concatenate([trial.split.x, trial.split.x_target]))
-        samples = scaler.transform(trial.split.x), scaler.transform(trial.split.x_target)
-        for name, peer in peers.PEERS.items():
-            models[name] = trial.fit(learner, peers.weights_or_uniform(peer, *samples)).weighted
     return {name: trial.score(model) for name, model in models.items()}
 
 
-def run_data_set(arguments: argparse.Namespace, suite: str, name: str) -> dict[str, np.ndarray]:
-    """Each method's mean loss and mean paper's measure, over the unweighted model's."""
-    trial, classes = trials_of(arguments.data, suite, name)
-    learner, with_peers = LEARNERS[arguments.learners][classes], arguments.learners == "linear"
-    path = f"harm/{arguments.learners}-{suite}-{name}"
-    done = store.resume(path, arguments.trials, lambda number: compare(trial(number), learner, with_peers))
-    means = {method: store.column(done, method).mean(axis=0) for method in done[0]}
-    return {method: mean / means["unweighted"] for method, mean in means.items() if method != "unweighted"}
+PARTS: dict[str, Callable[[protocols.Trial, bool], Results]] = {
+    part.__name__: part for part in (ours, users_pick, peer_weights, papers_learners)
+}
 
 
-def report(title: str, suite: str, found: dict[str, dict[str, np.ndarray]]) -> None:
+def run_data_set(arguments: argparse.Namespace, problem: tuple[str, str]) -> dict[str, np.ndarray]:
+    """Each method's results, with one row for each trial."""
+    warnings.simplefilter("ignore", drjax.OverlapWarning)
+    trial, classes = trials_of(arguments.data, *problem)
+    found = {}
+    for part in arguments.parts:
+        path = f"harm/{part}-{'-'.join(problem)}"
+        done = store.resume(
+            path, arguments.trials, partial(lambda run, number: run(trial(number), classes), PARTS[part])
+        )
+        found |= {method: store.column(done, method) for method in done[0]}
+    return found
+
+
+def report_losses(title: str, suite: str, found: dict[str, dict[str, np.ndarray]]) -> None:
+    methods = [method for method in next(iter(found.values())) if method != "unweighted" and "risk" not in method]
+    ratios = {
+        method: {name: own[method].mean(axis=0) / own["unweighted"].mean(axis=0) for name, own in found.items()}
+        for method in methods
+    }
     rows = []
-    for method in next(iter(found.values())):
-        ratios = {name: own[method] for name, own in found.items()}
-        worst = max(ratios, key=lambda name: ratios[name][0])
-        means = {
-            half: store.geometric_mean([ratios.get(name, [np.nan] * 2) for name in names])
-            for half, names in halves(suite).items()
-        }
-        losses = [mean[0] for mean in means.values()]
+    for method, own in ratios.items():
+        worst = max(own, key=lambda name: own[name][0])
+        means = [
+            store.geometric_mean([own.get(name, [np.nan] * 2) for name in half]) for half in halves(suite).values()
+        ]
+        rows.append([method, *(mean[0] for mean in means), f"{own[worst][0]:.3f} {worst}", means[-1][1]])
+    store.report(f"{title}-{suite}", ["method", *halves(suite), "worst", "RMSE or error rate"], rows)
+    shown = methods[:5]
+    store.report(
+        f"{title}-{suite}-sets",
+        ["data set", *shown],
+        [[name, *(ratios[own][name][0] for own in shown)] for name in found],
+    )
+
+
+def interval_rows(suite: str, found: dict[str, dict[str, np.ndarray]]) -> list[list[Any]]:
+    rows = []
+    for method in ("default", "auto"):
+        measured, value, lower, upper, source = np.concatenate([own[f"risk: {method}"] for own in found.values()]).T
+        covered = (lower <= measured) & (measured <= upper)
+        held_out = np.repeat(np.isin(list(found), halves(suite)["held-out"]), len(covered) // len(found))
+        errors = (np.median(abs(own / measured - 1)) for own in (value, source))
         rows.append(
             [
+                suite,
                 method,
-                *losses,
-                f"{ratios[worst][0]:.3f} {worst}",
-                means["held-out"][1],
-                store.geometric_mean(list(ratios.values()))[1],
+                covered[held_out].mean(),
+                covered.mean(),
+                np.median((upper - lower) / value),
+                np.isinf(upper).mean(),
+                *errors,
             ]
         )
-    header = ["method", "loss: development", "held-out", "all", "worst", "paper's measure: held-out", "all"]
-    store.report(f"harm-{title}-{suite}", header, sorted(rows, key=lambda row: row[0] not in ("default", "control")))
-    store.report(
-        f"harm-{title}-{suite}-default",
-        ["data set", "loss", "paper's measure"],
-        [[name, *own["default"]] for name, own in found.items()],
-    )
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     datasets.add_data_option(parser)
     parser.add_argument("--suites", default="ABC")
-    parser.add_argument("--half", choices=["development", "held-out", "all"], default="all")
-    parser.add_argument(
-        "--learners", choices=LEARNERS, default="linear", help="the peers run only with the linear ones"
-    )
+    parser.add_argument("--half", choices=list(halves("A")), default="all")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:3], help="papers_learners goes alone")
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", drjax.OverlapWarning)
+    problems = [(suite, name) for suite in arguments.suites for name in halves(suite)[arguments.half]]
+    with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
+        results = dict(zip(problems, pool.imap(partial(run_data_set, arguments), problems), strict=True))
+
+    intervals = []
     for suite in arguments.suites:
-        report(
-            arguments.learners,
-            suite,
-            {name: run_data_set(arguments, suite, name) for name in halves(suite)[arguments.half]},
-        )
+        found = {name: own for (own_suite, name), own in results.items() if own_suite == suite}
+        if {"ours", "papers_learners"} & set(arguments.parts):
+            report_losses("harm" if "ours" in arguments.parts else "harm-papers-learners", suite, found)
+        intervals += interval_rows(suite, found) if "ours" in arguments.parts else []
+    if intervals:
+        header = [
+            "suite",
+            "model",
+            "coverage: held-out",
+            "all",
+            "median width",
+            "infinite",
+            "median error",
+            "of the source's",
+        ]
+        store.report("risk", header, intervals)
 
 
 if __name__ == "__main__":

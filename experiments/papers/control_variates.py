@@ -107,7 +107,7 @@ def select(trial: tuple[jax.Array, ...], target: Any, folds: int) -> dict[str, j
     """The target risk of weighted ridge at the penalty that each estimator picks, and at the best one."""
     x, y, weights, setting = trial
     held, grid = drjax.folds.plain(len(x), folds), {"penalty": jnp.asarray(PENALTIES, x.dtype)}
-    losses = held_out(drjax.learners.ridge, x, y, weights, jnp.ones(len(x), bool), held, grid, "squared").losses
+    losses = held_out(drjax.learners.ridge, x, y, weights, jnp.ones(len(x), bool), held, None, grid, "squared").losses
     path = drjax.learners.ridge_path(x, y, weights, PENALTIES)
     rows, chance, masses = target(setting)
     design, coef = jnp.column_stack([rows, jnp.ones(len(rows))]), jnp.column_stack([path.coef, path.intercept])

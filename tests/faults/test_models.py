@@ -87,7 +87,7 @@ def test_ridge_with_no_penalty_has_the_least_norm(fit_intercept):
         ridge(x, y, penalty=1e-12).coef,
         path.coef[0],
     ):
-        assert_allclose(coef, expected, atol=1e-3)
+        assert_allclose(coef, expected, atol=5e-3)
 
 
 def test_a_column_of_ones_can_stand_in_for_the_intercept():

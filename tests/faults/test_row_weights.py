@@ -83,7 +83,7 @@ def test_equal_rows_of_a_discrete_table_are_spread_over_the_folds():
     chance = rng.choice([0.1, 0.9], 30)
     result = drjax.fit(np.eye(30)[x], rng.random(600) < chance[x], np.eye(30)[target], "logistic")
     assert result.held_out.mask.sum() == 600
-    assert result.risk.value == pytest.approx(0.35, abs=0.08)
+    assert result.source_risk == pytest.approx(0.35, abs=0.08)  # the labels' entropy is 0.325
     assert np.average(x < 15, weights=result.weights.values) > 0.9
 
 
@@ -121,7 +121,6 @@ def test_groups_widen_the_interval_and_folds_can_be_given():
         drjax.fit(x, y, target, folds=own) for own in (groups % 3, groups % 3 == np.arange(3)[:, None])
     )
     assert by_number.source_risk == by_mask.source_risk
-    held = by_number.held_out
     result = drjax.fit(x, y, None, folds=groups % 3, penalties=[0.0])
     expected = drjax.cross_validate(
         lambda *rows, **own: drjax.learners.ridge(*rows, penalty=0.0, **own), x, y, folds=groups % 3

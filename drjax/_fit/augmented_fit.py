@@ -1,0 +1,157 @@
+"""The doubly robust fit of a linear model, in the sense of Liu, Zhang and Cai, and of Kato, Matsui and Inokuchi.
+
+With f = x·β + b, imputed labels g, and A(f) = f² / 2 for real labels or log(1 + exp f) for classes:
+
+    minimise  mean_target(A(f) − g f)  −  mean_source(w · (y − g) f)  +  penalty/2 · ‖β‖²
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from drjax._base.arithmetic import normalized
+from drjax._base.blocks import sum_blocks
+from drjax._base.results import Info
+from drjax._base.scaling import Scaler, fit_labels, fit_scaler
+from drjax._fit.weighting import resolve_weights
+from drjax._inputs.arrays import pad
+from drjax._inputs.checks import count, limit_columns
+from drjax._inputs.model import Inputs
+from drjax._inputs.warnings import warn_unless_converged
+from drjax._outcome.model import class_chances, cross_fit
+from drjax._survey.pair import Pair
+from drjax.learners._linear import Linear, LinearModel
+from drjax.learners._problem import score_shape
+from drjax.solvers._newton import newton
+
+Rows = tuple[Array, Array]
+_PULL = 1e-6  # on every standardised coefficient, so that the solution is unique
+
+
+def _cumulant(scores: Array, classes: int | None) -> Array:
+    if classes is None:
+        return (scores**2).sum(axis=1) / 2
+    return jax.nn.softplus(scores[:, 0]) if classes == 2 else jax.nn.logsumexp(scores, axis=1)
+
+
+def _impute(source: Rows, y: Array, x_target: Array, key: Array, classes: int | None) -> tuple[Array, Array]:
+    outcome, on_source = cross_fit(source[0], y, source[1], key, classes)
+    if classes is None:
+        return on_source, outcome(x_target)
+    on_source, on_target = (class_chances(own)[:, classes == 2 :] for own in (on_source, outcome(x_target)))
+    return on_source, on_target
+
+
+def _solve(
+    source: Rows,
+    y: Array,
+    ratio: Array,
+    target: Rows,
+    imputed: Rows | None,
+    penalty: Array,
+    origin: Array,
+    key: Array,
+    classes: int | None,
+) -> tuple[Linear, Scaler, Info]:
+    shape, shares, target_shares = score_shape(y, classes)[1:], normalized(source[1] * ratio), normalized(target[1])
+    scaler, labels = fit_scaler(target[0], target_shares), fit_labels(y, shares, real=classes is None)
+    on_source, on_target = imputed or _impute(source, y, target[0], key, classes)
+    y = y if classes in (None, 2) else jax.nn.one_hot(y.astype(jnp.int32), classes, dtype=y.dtype)
+    y, on_source, on_target = (
+        (own.reshape(len(own), -1) - labels.mean) / labels.spread for own in (y, on_source, on_target)
+    )
+
+    def design(x: Array) -> Array:
+        return jnp.concatenate([scaler(x), jnp.ones_like(x[:, :1])], axis=1)
+
+    pull = (design(target[0]).T * target_shares) @ on_target + (design(source[0]).T * shares) @ (y - on_source)
+    penalties = jnp.append(penalty / scaler.scale**2, 0)[:, None] + _PULL
+
+    def evaluate(flat: Array) -> tuple[Array, Array, Array]:
+        def derivatives(function: Any) -> tuple[Array, Array, Array]:
+            return *jax.value_and_grad(function)(flat), jax.hessian(function)(flat)
+
+        def block(x: Array, shares: Array) -> tuple[Array, Array, Array]:
+            return derivatives(lambda flat: shares @ _cumulant(design(x) @ flat.reshape(pull.shape), classes))
+
+        rest = derivatives(
+            lambda flat: ((penalties * flat.reshape(pull.shape) / 2 - pull) * flat.reshape(pull.shape)).sum()
+        )
+        return jax.tree.map(jnp.add, sum_blocks(block, target[0], target_shares), rest)
+
+    solution, info = newton(evaluate, jnp.zeros(pull.size, pull.dtype))
+    solution = solution.reshape(-1, *shape)
+    coef, level = labels.spread * solution[:-1], labels.restore(solution[-1])
+    return Linear(coef, level, level - (origin + scaler.centre) / scaler.scale @ coef), scaler, info
+
+
+def augmented_fit(
+    x: Any,
+    y: Any,
+    x_target: Any,
+    weights: Any = "auto",
+    penalty: Any = 1e-3,
+    *,
+    classes: int | None = None,
+    source_predictions: Any = None,
+    target_predictions: Any = None,
+    sample_weight: Any = None,
+    target_weight: Any = None,
+    mask: Any = None,
+    target_mask: Any = None,
+    key: Any = None,
+) -> LinearModel:
+    """Fit a linear model to the target rows' imputed labels, plus the source's weighted held-out residuals.
+
+    Its coefficients are consistent for the target's best linear model if either the weights or the imputations are
+    right. With few effective rows the residuals are noisy, and `fit`, which leaves them out, predicts better.
+
+    Args:
+        weights, sample_weight, target_weight, mask, target_mask: As in `fit`.
+        penalty: On the coefficients in their own units, as in `learners.ridge`.
+        classes: None for the squared loss, or the number of classes for the log loss.
+        source_predictions, target_predictions: Your own imputed labels or class probabilities; on the source, from
+            fits that didn't see that row. By default they are the outcome model's.
+
+    >>> rng = np.random.default_rng(0)
+    >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
+    >>> print(f"{augmented_fit(x, x**2 + rng.normal(0, 0.1, 500), x_target).coef[0]:.0f}")
+    2
+    """
+    if (source_predictions is None) != (target_predictions is None):
+        raise ValueError("source_predictions and target_predictions go together. Pass both, or neither.")
+    pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)
+    checks, dtype, classes = pair.checks, pair.dtype, None if classes is None else count("classes", classes, 2)
+    y, penalty = (
+        checks.labels(y, pair.rows, pair.source.mask, classes, dtype),
+        pair.number("penalty", penalty, at_least=0),
+    )
+    shape, (origin, (source, target)), imputed = score_shape(y, classes)[1:], pair.padded(), []
+    limit_columns("x, counted once for each output,", pair.width * (shape or (1,))[0])
+    for side, given, table, padded in (
+        ("source", source_predictions, pair.source, source),
+        ("target", target_predictions, pair.target, target),
+    ):
+        if given is not None:
+            given, expected = checks.array(f"{side}_predictions", given), (len(table.x), *shape)
+            if given.shape != expected:
+                raise ValueError(
+                    f"{side}_predictions has shape {given.shape}. Pass one for each row, of shape {expected}."
+                )
+            imputed.append(pad(checks.finite(f"{side}_predictions", given, table.mask), len(padded[0]), dtype=dtype))
+
+    ratio = checks.array("weights", resolve_weights(pair, weights, key)[0].values)
+    y, ratio, point = (
+        pad(y, len(source[0]), dtype=dtype),
+        pad(ratio, len(source[0]), dtype=dtype),
+        origin.point(source[0].shape[1]),
+    )
+    function, scaler, info = checks.run(
+        _solve, source, y, ratio, target, tuple(imputed) or None, penalty, point, pair.key, classes=classes
+    )
+    warn_unless_converged("augmented_fit", info, "Raise the penalty, or flatten the weights.")
+    return LinearModel(
+        function, Inputs(origin, scaler, None, pair.width, pair.columns), info, None, "log" if classes else "squared"
+    )

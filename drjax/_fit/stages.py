@@ -1,0 +1,51 @@
+"""`fit`'s programs, in order. They are apart so that a new learner or grid compiles only those that call it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from jax import Array
+
+from drjax._base.programs import run
+from drjax._base.results import Info
+from drjax._base.scaling import Scaler
+from drjax._fit.assembly import assemble
+from drjax._fit.imputation import Role, model_outcome, refine_outcome
+from drjax._fit.recipe import Plan
+from drjax._fit.trial import Data, draw_trial
+from drjax._fit.tuning import refit, tune
+from drjax._fit.verdict import Verdict, judge
+from drjax._survey.overlap import Overlap
+
+T = TypeVar("T")
+
+
+class Settings(NamedTuple):
+    folds: int
+    rule: str
+    quantile: float
+    standardize: bool
+
+
+def run_stages(
+    plan: Plan, data: Data, origin: Any, overlap: Overlap, shifted: Array, settings: Settings
+) -> tuple[list[tuple[Any, Info]], Scaler, Verdict]:
+    """The functions of the three models with their statuses, the scaler that they expect, and the verdict."""
+    recipe, role, (folds, rule, quantile, standardize) = plan.recipe, plan.role, settings
+
+    def with_learner(stage: Callable[..., T], *args: Any, **options: Any) -> T:
+        return run(stage, *args, **options) if recipe.traceable else stage(*args, **options)
+
+    trial, everything, scaler, tally = run(draw_trial, data, folds=folds, standardize=standardize, classes=plan.classes)
+    candidates, final = with_learner(tune, recipe, trial, folds=folds)
+    given_folds = None if data.fold is None and data.groups is None else folds
+    beliefs = run(model_outcome, trial, classes=plan.classes, standardized=standardize, folds=given_folds)
+    outcome = beliefs.outcome
+    if everything is not None:
+        final = with_learner(refit, recipe, trial, everything, final.positions, folds=folds)
+        outcome = run(refine_outcome, outcome, trial, everything) if role is Role.PREDICTS else outcome
+
+    penalties = recipe.first_grid, recipe.second_grid, final.positions
+    options = {"folds": folds, "loss": recipe.loss, "rule": rule, "role": role, "quantile": quantile}
+    verdict, extra = run(judge, candidates, beliefs, trial, tally, overlap, shifted, penalties, **options)
+    parts = final, verdict.selection, outcome, extra, trial.labels, (scaler, origin)
+    return with_learner(assemble, *parts, role=role, traceable=recipe.traceable), scaler, verdict
