@@ -17,13 +17,6 @@ def _docstring_names(doctest_namespace):
     doctest_namespace["np"] = np
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _forget_programs():
-    """The tests' own jitted functions are not among those that drjax bounds."""
-    yield
-    jax.clear_caches()
-
-
 @pytest.fixture
 def x64():
     with jax.enable_x64():

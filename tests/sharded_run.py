@@ -52,6 +52,25 @@ def check(jobs):
     assert_allclose(study(), study(devices=jax.local_devices()[:1]), rtol=1e-6)
 
 
+def check_devices():
+    """Results stay on their input's device, whether that is small enough for the host to read or not."""
+    device = jax.devices()[2]
+    for rows in (100, ROWS):
+        x, target, ratio = jax.device_put(shifted(rows, 3, 0.7), device)
+        model, found = drjax.learners.ridge(x, ratio), drjax.weights.gaussian(x, target)
+        results = [model(target), model(target[0]), model.coef, found.values, found.ratio(x), found.outside]
+        results += [
+            drjax.weights.flatten(found),
+            drjax.risk.self_normalized(ratio, found).value,
+            drjax.conformal.quantile(ratio, ratio, ratio),
+        ]
+        if rows < ROWS:
+            fit = drjax.fit(x, ratio, target)
+            results += [fit.model(x), fit.model.intercept, fit.risk.upper, fit.diagnostics.balance.after]
+            results += [drjax.cross_validate(drjax.learners.ridge, x, ratio).scores, drjax.kernels.gaussian(x, x)]
+        assert [result.device for result in results] == [device] * len(results)
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         jax.config.update("jax_num_cpu_devices", 2)
@@ -66,3 +85,4 @@ if __name__ == "__main__":
     else:
         jax.config.update("jax_num_cpu_devices", 4)
         check(["kmm", "kliep", "ridge", "logistic"])
+        check_devices()

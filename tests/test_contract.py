@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from drjax import doubly_robust, learners, weights
+from drjax import doubly_robust, fit, learners, weights
+from drjax._base import programs
 from tests.samples import directional_derivative, labelled, shifted
 
 SOURCE, TARGET, _ = shifted(shift=2.0)
@@ -73,7 +75,14 @@ LEARNERS = {
     "mlp": learner_case(learners.mlp, steps=20, hidden=(8,)),
     "doubly_robust": learner_case(doubly_robust(functools.partial(learners.ridge, penalty=0.1), learners.ridge)),
 }
-CASES = ESTIMATORS | LEARNERS
+
+
+def run_auto(x, other, penalty, mask=None):
+    result = fit(x, other[:, 0], X[::-1].astype(x.dtype), "auto", other[:, 1] ** 2 + 1, penalties=[penalty], mask=mask)
+    return result.model(X.astype(x.dtype)), result.model.info
+
+
+CASES = ESTIMATORS | LEARNERS | {"fit_auto": Case(run_auto, X, np.stack([Y, np.sqrt(W)], axis=1), 0.05)}
 every_case = pytest.mark.parametrize("name", CASES)
 
 
@@ -109,9 +118,11 @@ def test_masking_equals_deleting(name):
 
 
 @every_case
-def test_a_new_setting_or_a_similar_row_count_compiles_nothing(name, compilations):
+def test_a_new_setting_or_a_similar_row_count_compiles_nothing(name, compilations, monkeypatch):
+    monkeypatch.setattr(programs, "_programs", OrderedDict())
     run, x, other, setting = CASES[name]
     run(x, other, setting)
+    assert compilations  # so the count below can fail
     jnp.concatenate([jnp.ones(55), jnp.ones(60)]), wavy_prior(x[:55]), jnp.sin(x[:55])  # this file's own operations
     compilations.clear()
     run(x[:55], other[:55], 2 * setting)

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from drjax._base.arithmetic import by_row
 from drjax._base.batching import python_map
 from drjax._base.blocks import pad_rows
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.results import Info
 from drjax._base.scaling import Labels, Scaler
-from drjax._fit.imputation import Role, guarded
+from drjax._fit.imputation import Familiarity, Role, guarded
 from drjax._fit.result import Selection
 from drjax._fit.selection import mix
 from drjax._fit.trainers import CallersFit
@@ -60,10 +61,12 @@ class _WithOutcome:
     linear: Linear
     outcome: Outcome
     share: Array
+    familiarity: Familiarity
     labels: Labels
 
     def __call__(self, x: Array) -> Array:
-        return (1 - self.share) * self.linear(x) + self.share * self.labels.restore(self.outcome(x))
+        prior = self.linear(x)
+        return prior + self.share * by_row(self.familiarity(x), prior) * (self.labels.restore(self.outcome(x)) - prior)
 
 
 def _unwrapped(function: Any) -> Any:
@@ -164,9 +167,9 @@ def assemble(
         functions = _blends(final, blend, labels, (outcome, extra) if role is Role.GUARDS else None, traceable)
     else:
         origin = (units[1] + units[0].centre) / units[0].scale
-        functions = _linear_models(_joined(*linear), mixtures, extra, labels, origin)
+        functions = _linear_models(_joined(*linear), mixtures, extra if role is Role.IMPUTES else None, labels, origin)
     if role is Role.PREDICTS:
-        functions[0] = _WithOutcome(functions[0], outcome, selection.outcome_share, labels)
+        functions[0] = _WithOutcome(functions[0], outcome, selection.outcome_share, extra, labels)
     return [(function, take(statuses, index)) for index, function in enumerate(functions)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from drjax import losses
-from drjax._base.arithmetic import by_row, effective_rows, normalized
+from drjax._base.arithmetic import by_row, effective_rows, normalized, safe_divide
 from drjax._base.sampling import Sample
 from drjax._fit.trial import Rows, Trial
 from drjax._outcome.model import Belief, Outcome, class_chances, fit_outcome, refine
@@ -18,6 +18,8 @@ from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
 
 _SHARES = np.linspace(0, 1, 11)
 _TEMPERATURE = 2.0
+_CLASS_STEPS = 8
+_LEAST_CHANCE = 1e-6
 _USUAL_DOUBT = 2.0  # as a multiple of the mean variance of a held-out source row
 
 
@@ -67,28 +69,48 @@ def outcome_share(trial: Trial, prior: Array, own: Array, classes: bool) -> Arra
 def linear_move(target: Sample, start: Array, goal: Array, classes: bool) -> Linear:
     """What to add to a linear model that scores `start` on the target, for it to fit the labels that `goal` imputes.
 
-    It is one ridge solve, whose penalty counts as one row. For classes, a row counts by the log loss's mean curvature
-    between its two scores.
+    The move has a ridge penalty that counts as one row. For classes, each step minimises a bound on the log loss
+    (Jaakkola and Jordan 2000), so none can overshoot.
     """
-    design = jnp.concatenate([target.x, jnp.ones_like(target.x[:, :1])], axis=1)
-    gaps = (goal - start).reshape(len(design), -1)
+    design, penalty = jnp.concatenate([target.x, jnp.ones_like(target.x[:, :1])], axis=1), target.shares @ target.shares
 
-    def solve(curvature: Array, gaps: Array) -> Array:
-        root = regular_whitener(add_diagonal(weighted_gram(design, curvature), target.shares @ target.shares))
-        return (curvature * gaps) @ design @ root @ root.T
+    def solve(curvature: Array, pull: Array) -> Array:
+        root = regular_whitener(add_diagonal(weighted_gram(design, target.shares * curvature), penalty))
+        return pull @ root @ root.T
+
+    def chances(scores: Array) -> Array:
+        return class_chances(scores).T[scores.ndim == 1 :]
+
+    def step(_: int, moves: Array) -> Array:
+        now = chances(start + (design @ moves.T).reshape(start.shape))
+        logits = abs(jnp.log((now + _LEAST_CHANCE) / (1 - now + _LEAST_CHANCE))) + _LEAST_CHANCE
+        pulls = (target.shares * (chances(goal) - now)) @ design - penalty * moves
+        return moves + lax.map(lambda own: solve(*own), (jnp.tanh(logits / 2) / (2 * logits), pulls)) / start.ndim
 
     if classes:
-        between = jax.vmap(lambda step: class_chances(start + step * (goal - start)))(
-            np.array([1, 3, 5, 7], gaps.dtype) / 8
-        )
-        curvature = (between * (1 - between)).mean(axis=0)[:, -gaps.shape[1] :]
-        # A move that all the logits share changes nothing.
-        gaps -= (between.mean(axis=0) * gaps).sum(axis=1, keepdims=True) if start.ndim > 1 else 0
-        moves = lax.map(lambda own: solve(*own), (target.shares * curvature.T, gaps.T))
+        moves = lax.fori_loop(0, _CLASS_STEPS, step, jnp.zeros((start[0].size, design.shape[1]), design.dtype))
     else:
-        moves = solve(target.shares, gaps.T)
+        moves = solve(jnp.ones_like(penalty), (target.shares * (goal - start).reshape(len(design), -1).T) @ design)
     move = moves.T.reshape(-1, *start.shape[1:])
     return Linear(move[:-1], move[-1], move[-1])
+
+
+class Familiarity(NamedTuple):
+    """The source's range in each column, and the columns' relevance to the outcome model."""
+
+    low: Array
+    high: Array
+    relevance: Array
+
+    def __call__(self, x: Array) -> Array:
+        """1 for a row near the source, falling to 0 as its relevant cells lie a whole range and more beyond it."""
+        beyond = safe_divide(jnp.maximum(self.low - x, x - self.high), self.high - self.low)
+        return 1 - jnp.minimum(jnp.maximum(beyond - 1, 0), 1) @ self.relevance
+
+
+def familiarity(trial: Trial, outcome: Outcome) -> Familiarity:
+    x = jnp.where(trial.rows.mask[:, None], trial.rows.x, trial.rows.x[0])
+    return Familiarity(x.min(axis=0), x.max(axis=0), outcome.basis.relevance)
 
 
 def usual_doubt(trial: Trial, held_out: Belief) -> Array:

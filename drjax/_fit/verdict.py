@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import by_row, normalized
 from drjax._base.pytrees import take
 from drjax._base.results import Risk
 from drjax._base.sampling import PILOT_ROWS
-from drjax._fit.imputation import Beliefs, Role, guarded, linear_move, outcome_share, usual_doubt
+from drjax._fit.imputation import Beliefs, Role, familiarity, guarded, linear_move, outcome_share, usual_doubt
 from drjax._fit.result import HeldOutScores, Selection
 from drjax._fit.selection import RULES, mix
 from drjax._fit.target_risk import target_risk
@@ -43,41 +43,37 @@ def judge(
     role: Role,
     quantile: Array,
 ) -> tuple[Verdict, Any]:
-    """Also gives what the outcome model's role needs: the linear move, or the usual doubt.
+    """Also gives what the outcome model's role needs: its familiarity, the linear move, or the usual doubt.
 
     `penalties` are the two grids, and the baselines' positions in the first.
     """
-    rows, size, extra = trial.rows, len(trial.rows.x), None
+    rows, size = trial.rows, len(trial.rows.x)
+    extra: Any = None
     if role is Role.GUARDS:
         extra = usual_doubt(trial, beliefs.held_out)
         candidates = candidates._replace(probed=guarded(candidates.probed, beliefs.probed, extra))
     shares = jax.vmap(lambda kept: RULES[rule](candidates, trial, loss, kept))(rows.training(folds))
-    overlaps = overlap.outside < NO_OVERLAP
-    corrects = (rule == "paper") | (shifted & overlaps)
+    corrects = (rule == "paper") | (shifted & (overlap.outside < NO_OVERLAP))
     shares = jnp.where(corrects, shares, jnp.arange(shares.shape[1]) == 0)
 
     # From here on the held-out rows are followed by the probes. Each is scored under choices made without its fold.
     scores = jnp.concatenate([mix(take(shares, rows.fold).T, candidates.scores), mix(shares[-1], candidates.probed)])
+    everywhere = jnp.concatenate([rows.x, trial.probes.x])
     prior = jnp.concatenate([candidates.scores[0], candidates.probed[0]])
     own, variance = (jnp.concatenate(pair) for pair in zip(beliefs.held_out[:2], beliefs.probed[:2], strict=True))
     share = outcome_share(trial, candidates.scores[0], beliefs.held_out.scores, loss.of_classes)
     belief = Belief(prior + share * (own - prior), variance, beliefs.probed.noise)
     if role is Role.PREDICTS:
-        share *= overlaps
-        import os
-
-        if os.environ.get("PRIOR") == "f":
-            share = overlaps * outcome_share(trial, scores[:size], beliefs.held_out.scores, loss.of_classes)
-            scores = scores + share * (own - scores)
-        else:
-            shares, scores = jnp.zeros_like(shares).at[:, 0].set(1), prior + share * (own - prior)
+        extra = familiarity(trial, beliefs.outcome)
+        shares = jnp.zeros_like(shares).at[:, 0].set(1)
+        scores = prior + share * by_row(extra(everywhere), own) * (own - prior)
     elif role is Role.IMPUTES:
         # The outcome model saw only the trial, so its say shrinks as the linear fits see more rows than that.
         say = corrects * jnp.minimum(PILOT_ROWS / tally.rows.astype(share.dtype), 1)
         extra = linear_move(
             trial.probes, scores[size:], scores[size:] + say * (belief.scores - scores)[size:], loss.of_classes
         )
-        share, scores = say * share, scores + extra(jnp.concatenate([rows.x, trial.probes.x]))
+        share, scores = say * share, scores + extra(everywhere)
     else:
         share *= 0
 

@@ -18,7 +18,7 @@ from drjax._outcome.basis import CENTRES, KNEE, Basis, bend, kernels_at
 from drjax._outcome.posterior import STEPS, Posterior, State, class_sites, fit_output, moderation, solve, sums
 from drjax.solvers._linalg import regular_whitener
 
-_ROUNDS = 3
+_ROUNDS = 4
 _REACH = 2.0  # the line bends no sooner than this many standard deviations out
 _EVEN_SHARE = 0.1  # at least this much of the relevance is spread evenly, so that no column is ruled out
 _JITTER = 1e-3

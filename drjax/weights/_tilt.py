@@ -14,7 +14,8 @@ from drjax.weights._evidence import fade_in
 
 _COLUMNS = 32
 _STEPS = 6
-_FEW_ROWS = 10.0  # with this many effective rows left, only half of a gap is closed
+_TOLERATED = 0.08  # the share of a gap that may stay open, as the last part costs the most effective rows
+_FEW_ROWS = 20.0  # with this many effective rows left, only half of a gap is closed
 _CHANCE = 3.0  # added to 2 log(columns), it is the largest squared z-score that chance usually gives
 
 
@@ -35,9 +36,9 @@ class Tilted:
 
 
 def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple[Array, Array]:
-    """The slope β that minimises log mean(w exp(x·β)) − β·mean(target) + Σ λⱼ βⱼ² / 2, and the tilted log ratio.
+    """The slope β that minimises log mean(w exp(x·β)) − β·aim + Σ λⱼ βⱼ² / 2, and the tilted log ratio.
 
-    λⱼ leaves open the share of a gap that chance could explain, and grows as the effective rows run out.
+    The aim is near the target's mean. λⱼ leaves open the share of a gap that chance could explain, and grows as the effective rows run out.
     """
     source, target = samples.source, samples.target
     x, x_target = _ordinary(source.x, samples.reach), _ordinary(target.x, samples.reach)
@@ -52,19 +53,20 @@ def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple
     variance = jnp.maximum(target.shares @ (x_target - goal) ** 2, start @ x**2 - (start @ x) ** 2) + 1e-6
     noise = (source.shares @ x**2 - gap**2) / samples.sizes[0] + variance / samples.sizes[1]
     closed = fade_in(gap**2 / noise - 2 * jnp.log(columns) - _CHANCE)
+    aim = jnp.minimum(jnp.maximum(start @ x, -_TOLERATED * abs(gap)), _TOLERATED * abs(gap))
     picked = jnp.arange(x.shape[1])
     if x.shape[1] > _COLUMNS:
         picked = lax.top_k(gap**2 / noise, _COLUMNS)[1]
-        x, closed, variance = x[:, picked], closed[picked], variance[picked]
+        x, aim, closed, variance = x[:, picked], aim[picked], closed[picked], variance[picked]
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         slope, log_ratio = state
         shares = masses(log_ratio)
         mean = shares @ x
         covariance = sum_blocks(lambda x, shares: weighted_gram(x - mean, shares), x, shares)
-        penalty = variance * ((1 - closed) / (closed + 1e-9) + (_FEW_ROWS * shares @ shares) ** 2 + 1e-3)
+        penalty = variance * ((1 - closed) / (closed + 1e-9) + (_FEW_ROWS * shares @ shares) ** 4 + 1e-3)
         root = regular_whitener(add_diagonal(covariance, penalty))
-        change = -root @ ((mean + penalty * slope) @ root)
+        change = -root @ ((mean - aim + penalty * slope) @ root)
         move = x @ change
         # This length always lowers the objective (Bach 2010).
         reach = ((move - mean @ change) * source.mask).max() + 1e-3

@@ -85,7 +85,8 @@ def test_the_correction_has_no_cliff(name):
     source, target = np.random.default_rng(0).normal(size=(2, 600, 4))
     gaps = np.linspace(0, 0.6, 61)
     moved = [
-        np.average(source[:, 0], weights=getattr(weights, name)(source, target + [gap, 0, 0, 0]).values) for gap in gaps
+        np.average(source[:, 0], weights=getattr(weights, name)(source, target + gap * np.eye(4)[0]).values)
+        for gap in gaps
     ]
     assert moved[-1] - moved[0] > 0.25
     assert abs(np.diff(moved)).max() < 0.09

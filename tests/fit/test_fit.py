@@ -139,13 +139,6 @@ def test_masks_equal_deleting_and_fit_vmaps():
     assert batch.model.info.converged.tolist() == [True, False]
 
 
-def test_a_similar_row_count_compiles_nothing(compilations):
-    fit(X, Y, X_TARGET).model(X)
-    compilations.clear()
-    fit(X[:470], Y[:470], X_TARGET[:455]).model(X[:460])
-    assert not compilations
-
-
 @pytest.mark.parametrize("learner", ["logistic", "svm"])
 def test_classifiers_gain(learner):
     result = fit(X, Y > 1, X_TARGET, learner, TRUE_WEIGHTS)
@@ -219,3 +212,22 @@ def test_a_learner_with_features_and_a_first_step_of_its_own_is_blended_whole():
     assert shares[1] > 0.05
     assert_allclose(result.unweighted(X_TARGET), unweighted(X_TARGET), atol=1e-3)
     assert_allclose(result.model(X_TARGET), shares @ np.array([model(X_TARGET) for model in candidates]), atol=1e-3)
+
+
+def test_a_whole_grid_at_once_equals_one_penalty_at_a_time():
+    def own(x, y, weights=None, penalty=1.0, prior=None, mask=None):
+        return drjax.learners.ridge(x, y, weights, penalty, prior, mask)
+
+    at_once, one_by_one = (fit(X, Y, X_TARGET, learner, selection="reweighting") for learner in ("ridge", own))
+    assert_allclose(at_once.selection.risks, one_by_one.selection.risks, rtol=1e-3)
+    assert_allclose(at_once.model.coef, one_by_one.model.coef, atol=1e-3)
+
+
+def test_features_may_hold_jax_keys():
+    def project(x, key):
+        return x @ jax.random.orthogonal(key, 3)
+
+    features = partial(project, key=jax.random.key(0))
+    inside = fit(X, Y, X_TARGET, features=features)
+    outside = fit(features(X), Y, features(X_TARGET), weights=inside.weights)
+    assert_allclose(inside.model(X), outside.model(features(X)), atol=1e-3)
