@@ -4,6 +4,9 @@ import os
 
 # The tests are small and spend their time compiling, so unoptimised code is quicker overall.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# The workers share what they compile, and so do later runs.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.path.dirname(__file__), ".jax_cache")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

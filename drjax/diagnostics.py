@@ -89,8 +89,9 @@ class Diagnostics:
         width = max(len(str(names[column])) for column in shown)
         tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(self.tail_index) else ""
         verdicts = ("none found", "none found that weights could correct"), ("yes, but only the weights show it", "yes")
+        verdict = verdicts[bool(self.shifted)][bool(self.shift.p_value <= _LEVEL)]
         lines = [
-            f"Shift: {verdicts[bool(self.shifted)][bool(self.shift.p_value <= _LEVEL)]} (MMD test, p = {self.shift.p_value:.3f}).",
+            f"Shift: {verdict} (MMD test, p = {self.shift.p_value:.3f}).",
             "Largest mean differences, in standard deviations, before and after weighting:",
             *(f"  {names[column]!s:{width}}  {before[column]:+.2f}  {after[column]:+.2f}" for column in shown),
             f"Weights: {self.effective_sample_size:,.0f} effective rows of {self.rows:,}, "

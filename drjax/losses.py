@@ -1,7 +1,8 @@
 """Losses per row, as functions of labels and raw scores. Binary labels are −1/+1 or 0/1."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,8 @@ __all__ = ["absolute", "error", "hinge", "log", "squared"]
 LossFunction = Callable[[Any, Any], Array]
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss:
     """A loss, and what `fit` has to know about it.
 
     Attributes:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments import store
+from experiments.papers.bounds import LARGEST_LOSS
 from paper_figures import write
 
 STYLES: dict[str, dict[str, Any]] = {
@@ -32,7 +33,7 @@ def draw() -> None:
     by_size.set(xscale="log", xlabel="rows, m", title="With ν′ from Lemma 1")
     by_radius.set(xscale="log", xlabel="ν′ / ν_p", title="m = 1,000,000, with ν′ set freely")
     for ax in axes:
-        ax.axhspan(1, 1e4, color="0.92", label="vacuous: above L = 1" if ax is sweep else None)
+        ax.axhspan(LARGEST_LOSS, 1e4, color="0.92", label="vacuous: above the largest loss, ½" if ax is sweep else None)
         ax.set(yscale="log", ylim=(1e-5, 1e4))
     figure.legend(loc="outside lower center", ncols=5, fontsize="small", frameon=False)
     write(figure, "bounds")

@@ -65,7 +65,7 @@ class Draws(NamedTuple):
 
     def project(self, x: Array) -> Array:
         """Each row's position along a random direction, whatever the number of columns."""
-        direction = self.jitter[: x.shape[1]] if x.shape[1] <= PILOT_ROWS else jnp.resize(self.jitter, x.shape[1])
+        direction = self.jitter[: x.shape[1]] if x.shape[1] <= PILOT_ROWS else jnp.resize(self.jitter, x.shape[1:])
         return (x * (1 + direction).astype(x.dtype)).sum(axis=1)
 
 

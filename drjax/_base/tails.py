@@ -10,16 +10,17 @@ from drjax._base.arithmetic import equal_shares
 
 _MIN_TAIL = 5
 _GRID = 1 - np.sqrt(64 / (np.arange(64) + 0.5))
+_HILL_ROWS, _HILL_MARGIN = 10, 3.0  # a true Pareto tail is cut short by this in under 1% of samples
 _TIE = 1e-6  # relative differences below this are rounding
 
 
 class Tail(NamedTuple):
-    """The fit to the `count` weights above `cutoff`, which are the first at the positions `largest`."""
+    """The fit to the `size` weights above `cutoff`, which are the first at the positions `largest`."""
 
     shape: Array
     scale: Array
     cutoff: Array
-    count: Array
+    size: Array
     largest: Array
 
 
@@ -42,4 +43,9 @@ def fit_tail(weights: Array) -> Tail:
     shape = jnp.log1p(-rate * excess * above) @ shares
     # Vehtari et al. pull the shape towards ½ as if by ten more rows.
     pulled = jnp.where(count < _MIN_TAIL, -jnp.inf, (count * shape + 5) / (count + 10))
+    # A subgroup's weights tower over the rest, but are much alike. Hill's estimate on the very largest shows that.
+    highest = top[:_HILL_ROWS] + (top[:_HILL_ROWS] == 0)
+    bound = _HILL_MARGIN * jnp.log(highest / highest[-1]).mean()
+    bounded = (count > _HILL_ROWS) & (bound < pulled)
+    pulled, count = jnp.where(bounded, bound, pulled), count * ~bounded
     return Tail(jnp.where(size < _MIN_TAIL, jnp.nan, pulled), -shape / rate, cutoff, count, largest)

@@ -114,7 +114,7 @@ def _as_linear(function: Any) -> Linear | None:
 
 
 def _linear_models(fits: Linear, mixtures: Array, move: Linear | None, labels: Labels, origin: Array) -> list[Any]:
-    """`mixtures` has a row for each model, and a column for each of the `fits`. The first model also makes the `move`."""
+    """`mixtures` has a row for each model, and a column for each of the `fits`. The first also makes the `move`."""
     coef, level = (jax.vmap(mix, (0, None))(mixtures, own) for own in (fits.coef, fits.level))
     if move is not None:
         coef, level = coef + pad_rows(move.coef[None], len(coef)), level + pad_rows(move.level[None], len(coef))

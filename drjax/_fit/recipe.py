@@ -21,7 +21,7 @@ _SET_BY_FIT = {"penalty": "penalties", "radius": "penalties", "prior": "doubly_r
 
 
 class Plan(NamedTuple):
-    """The recipe, the number of classes if the labels are classes, the outcome model's role, and how to pad the rows."""
+    """The recipe, the number of classes if there are any, the outcome model's role, and how to pad the rows."""
 
     recipe: Recipe
     classes: int | None
@@ -41,9 +41,12 @@ def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str,
     return function, options
 
 
-def _grids(setup: Setup, given: tuple[Any, Any], defaults: tuple[Any, Any], **limits: Any) -> list[Any]:
+def _grids(setup: Setup, given: tuple[Any, Any], defaults: tuple[Any, Any], **limits: Any) -> tuple[Any, Any]:
     named = zip(("penalties", "correction_penalties"), given, defaults, strict=True)
-    return [setup.number(name, default if own is None else own, ndim=1, **limits) for name, own, default in named]
+    first, second = (
+        setup.number(name, default if own is None else own, ndim=1, **limits) for name, own, default in named
+    )
+    return first, second
 
 
 def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: tuple[Any, Any], loss: Any) -> Plan:

@@ -100,11 +100,9 @@ class Fit:
             raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
         rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
         if chosen.nonlinear:
-            own, apart = (
-                chosen.outcome_share,
-                f" {outside:.0%} of the target has no overlap." * int(outside >= NO_OVERLAP),
-            )
-            return f"Blended a linear model ({1 - own:.0%}) with the nonlinear outcome model ({own:.0%}), on {rows}.{apart}"
+            own = chosen.outcome_share
+            blend = f"Blended a linear model ({1 - own:.0%}) with the nonlinear outcome model ({own:.0%}), on {rows}."
+            return f"{blend} {outside:.0%} of the target has no overlap." if outside >= NO_OVERLAP else blend
         if chosen.rule == "paper":
             if shares[-1] == 1:
                 return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."

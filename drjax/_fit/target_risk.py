@@ -56,7 +56,8 @@ def target_risk(
         else risk.standard_error(surprises, shares, groups=trial.groups) ** 2
     )
     # The few rows that carry the weight may hold none of the rare large losses that the whole source shows.
-    pooled = plain @ (surprises - plain @ surprises) ** 2 / ((plain @ losses) ** 2 + _TINY) * value**2
+    both = jnp.stack([surprises, losses])
+    pooled = ((both - (both @ plain)[:, None]) ** 2 @ plain).min() / ((plain @ losses) ** 2 + _TINY) * value**2
     variance = jnp.maximum(sampling + shares @ squares / target_rows, pooled * (per_row + 1 / target_rows))
     variance += masses @ (on_target - modelled) ** 2 / target_rows
     # The correction cancels the outcome model's error only as far as the weighted source shares its doubt.

@@ -15,6 +15,7 @@ from drjax.folds import group_folds
 
 _PROBE_ROWS = 4096
 _SHARED_ROWS = 3  # of the target, from which wild cells like the source's are a part of the population
+_IGNORED_EXCESS = 30
 _STRAY_SHARE = 0.04  # of the target, up to which wild cells that the source lacks are strays
 _WEIGHT_FLOOR = 1e-6  # keeps a fold from having no weight at all
 
@@ -75,7 +76,7 @@ def _mean_one(weights: Array, mask: Array) -> Array:
 
 
 def _find_strays(source: Sample, target: Sample, reach: Array) -> tuple[Array, Array]:
-    """The source rows to leave out, and the limits to which the target's cells are pulled in.
+    """The source rows to leave out, and for each column the limit beyond which a target's cell is a stray.
 
     A wild cell would decide a fit by its leverage. It only stays in a column where both samples have them.
     """
@@ -113,8 +114,10 @@ def draw_trial(
 
     if len(x_target) > _PROBE_ROWS:
         probes = subsample(x_target, target_weights, draws, jnp.arange(len(x_target))).head(_PROBE_ROWS)
-    low, high = (standard.centre + sign * lax.stop_gradient(limits * standard.scale) for sign in (-1, 1))
-    probes = Sample(scaler(jnp.minimum(jnp.maximum(probes.x, low), high)) * probes.mask[:, None], probes.shares)
+    # A stray's row fades out faster than its leverage grows.
+    excess = jnp.maximum(lax.stop_gradient(abs(standard(probes.x)) / limits).max(axis=1), 1)
+    shares = normalized(probes.shares * (excess < _IGNORED_EXCESS) / excess**4)
+    probes = Sample(scaler(probes.x) * (shares > 0)[:, None], shares)
 
     everything = None
     if len(x) > PILOT_ROWS:

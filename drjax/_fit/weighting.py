@@ -34,7 +34,8 @@ class _UniformRatio:
 def _from_values(pair: Pair, values: Any, ratio: Any, outside: Any, shifted: Any) -> Weights:
     own = ones(values, values.dtype) if pair.source.weight is None else pair.source.weight
     values = beside((values * (own.sum() / (own * values).sum())).astype(pair.dtype), outside)
-    info = Info(*pair.checks.place((np.True_, np.int32(0), np.zeros((), pair.dtype))))
+    status: Any = np.True_, np.int32(0), np.zeros((), pair.dtype)
+    info = Info(*status)
     return pair.checks.void(Weights(values, ratio, info, outside, {}, own_weights(pair, values), shifted))
 
 

@@ -33,7 +33,7 @@ def class_chances(scores: Array) -> Array:
 
 
 class Belief(NamedTuple):
-    """Predicted labels or logits, as a learner's `scores`; their `variance` for each output; and the labels' `noise`."""
+    """Predicted labels or logits as `scores`, their `variance` for each output, and the labels' `noise`."""
 
     scores: Array
     variance: Array
@@ -45,7 +45,9 @@ class Belief(NamedTuple):
             chances, unknown = class_chances(self.scores).T, 1 - moderation(self.variance.mean(axis=1)) ** 2
             labels = jnp.broadcast_to(jnp.arange(len(chances), dtype=scores.dtype)[:, None], chances.shape)
         else:
-            nodes, chances = (own.astype(scores.dtype)[:, None] for own in (_NODES, _NODE_MASSES / _NODE_MASSES.sum()))
+            nodes, chances = (
+                jnp.asarray(own[:, None], scores.dtype) for own in (_NODES, _NODE_MASSES / _NODE_MASSES.sum())
+            )
             total = self.variance + self.noise
             labels = self.scores + (nodes[..., None] * jnp.sqrt(total)).reshape(len(nodes), *self.scores.shape)
             unknown = (self.variance / total).mean(axis=1)
@@ -58,11 +60,13 @@ class Belief(NamedTuple):
 class Outcome:
     """A fitted outcome model. Every field of `posterior` leads with an axis of outputs.
 
-    More than two classes are each fitted against the rest. `units` standardise rows and labels that are not yet so.
+    `missed_amplitudes` scale the parts of the two kernels that the centres miss. More than two classes are each fitted
+    against the rest. `units` standardise rows and labels that are not yet so.
     """
 
     basis: Basis
     posterior: Posterior
+    missed_amplitudes: Array
     units: tuple[Scaler, Labels] | None
     classes: int | None = static()
     shape: tuple[int, ...] = static()
@@ -82,7 +86,7 @@ class Outcome:
         def block(x: Array) -> Array:
             features, missed = self.basis(x)
             mean, variance = jax.vmap(Posterior.moments, (0, None), 1)(self.posterior, features)
-            return jnp.stack([mean, variance + missed @ self.posterior.amplitudes[:, 1:3].T], axis=1)
+            return jnp.stack([mean, variance + missed @ self.missed_amplitudes], axis=1)
 
         moments = map_blocks(block, x if self.units is None else self.units[0](x))
         return self._belief(moments[:, 0], moments[:, 1])
@@ -132,12 +136,15 @@ def fit_outcome(
 
         steepness = basis.steepness(posterior.coef, distances[:CENTRES], kept) + 1e-12 * even
         relevance = trust * steepness / (steepness.sum() + 1e-18) + (1 - trust) * even
-        return (relevance, state), (basis, posterior, mean.T, variance.T + missed @ posterior.amplitudes[:, 1:3].T)
+        # What the centres miss of the source is a part of the noise, which therefore bounds it.
+        amplitudes = posterior.amplitudes[:, 1:3].T
+        amplitudes /= 1 if classes else jnp.maximum(rows.shares @ missed @ amplitudes / posterior.noise, 1)
+        return (relevance, state), (basis, posterior, amplitudes, mean.T, variance.T + missed @ amplitudes)
 
     amplitudes, zeros = unit[:, None] * np.array([1, 0.5, 0.5, 100], x.dtype), jnp.zeros_like(y)
     start = even, State(amplitudes, unit if classes else unit / 4, zeros, zeros)
-    basis, posterior, mean, variance = take(lax.scan(one_round, start, length=_ROUNDS)[1], _ROUNDS - 1)
-    outcome = Outcome(basis, posterior, units, classes, shape)
+    basis, posterior, amplitudes, mean, variance = take(lax.scan(one_round, start, length=_ROUNDS)[1], _ROUNDS - 1)
+    outcome = Outcome(basis, posterior, amplitudes, units, classes, shape)
     return outcome, outcome._belief(mean, variance)
 
 
@@ -162,7 +169,7 @@ def refine(outcome: Outcome, x: Array, y: Array, counts: Array) -> Outcome:
             return lax.map(own_sums, (posteriors, _outputs(y, classes)))
 
         totals = *sum_blocks(block, x, y, counts), posteriors.amplitudes, posteriors.noise
-        return lax.map(lambda own: solve(*own, parts=basis.parts)[0], totals)
+        return lax.map(lambda own: solve(basis.parts, *own)[0], totals)
 
     return replace(outcome, posterior=lax.fori_loop(0, STEPS if classes else 1, sweep, outcome.posterior))
 

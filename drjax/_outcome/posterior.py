@@ -1,6 +1,6 @@
 """One output's Bayesian linear model on the features, with its variances from the evidence (MacKay 1992)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -57,7 +57,7 @@ def sums(features: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
     return weighted_gram(features, precision), pull @ features
 
 
-def solve(gram: Array, moment: Array, amplitudes: Array, noise: Array, parts: np.ndarray) -> tuple[Posterior, Array]:
+def solve(parts: np.ndarray, gram: Array, moment: Array, amplitudes: Array, noise: Array) -> tuple[Posterior, Array]:
     """The posterior, and how many coefficients of each part the rows determine."""
     scale = jnp.sqrt(parts @ amplitudes)
     whitener = regular_whitener(gram * (scale[:, None] * scale / noise) + jnp.eye(len(gram), dtype=gram.dtype))
@@ -77,12 +77,13 @@ def fit_output(
     state: State,
 ) -> tuple[State, Posterior, tuple[Array, Array]]:
     """A few fixed-point steps. Also gives each row's mean and variance without that row, or without its `held` fold."""
-    fixed = None if classes else sums(features, counts, counts * y)
+    fixed: Any = None if classes else sums(features, counts, counts * y)
 
     def step(state: State, _: None) -> tuple[State, tuple[Posterior, tuple[Array, Array] | None]]:
         amplitudes, noise, mean, variance = state
         sites = class_sites(y, counts, mean, variance) if classes else None
-        posterior, determined = solve(*(fixed or sums(features, *sites)), amplitudes, noise, parts)  # type: ignore[misc]
+        gram, moment = fixed if sites is None else sums(features, *sites)
+        posterior, determined = solve(parts, gram, moment, amplitudes, noise)
         if classes:
             mean, variance = posterior.moments(features)
         else:
@@ -99,9 +100,8 @@ def fit_output(
     if held is not None:
 
         def without(fold: Array) -> Array:
-            own = solve(*sums(features, precision * ~fold, pull * ~fold), posterior.amplitudes, posterior.noise, parts)[
-                0
-            ]
+            gram, moment = sums(features, precision * ~fold, pull * ~fold)
+            own = solve(parts, gram, moment, posterior.amplitudes, posterior.noise)[0]
             return jnp.stack(own.moments(features)) * fold
 
         mean, variance = lax.map(without, held).sum(axis=0)

@@ -44,7 +44,8 @@ class Pair:
             at_least=2,
             names="target_mask target_weight",
         )
-        self.rows, self.width = self.source.x.shape
+        self.rows: int = len(self.source.x)
+        self.width: int = self.source.x.shape[1]
         limit_columns(names[0], self.width)
         self.dtype, self.key = float_type(self.source.x, self.target.x), check_key(key)
         self.groups: Numbers | None = None
@@ -127,6 +128,6 @@ def warn_about_overlap(overlap: Overlap, columns: Columns) -> None:
     elif unseen.max() >= UNSEEN_SHARE:
         warn(
             f"Source and target overlap only in part: in {name(unseen)}, about {unseen.max():.0%} of the target has "
-            "values unlike any in the source, where the error can't be estimated. Label some such rows, or set them apart.",
+            "values unlike any in the source. The error there can't be estimated, so label some such rows.",
             OverlapWarning,
         )

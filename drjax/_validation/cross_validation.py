@@ -1,6 +1,7 @@
 """Weighted cross-validation of any learner, and a search over its settings."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -82,10 +83,14 @@ def _estimate(
     """For the estimates that look at the target, `rows` are x, y, the target's rows and their weights."""
     if estimator in ESTIMATORS:
         estimates = jax.vmap(lambda losses: estimate_risk(estimator, losses, weights, folds, beta))(found.losses)
-    elif estimator == "augmented":
-        estimates = augmented_risks(found, rows[0], weights, folds, Sample(rows[2], normalized(rows[3])), key)
     else:
-        estimates = pseudo_label_risks(found, *rows[:2], folds, Sample(rows[2], normalized(rows[3])), key)  # type: ignore[call-arg]
+        x, y, target = rows[0], rows[1], Sample(rows[2], normalized(rows[3]))
+        by_labels = estimator == "pseudo_label"
+        estimates = (
+            pseudo_label_risks(found, x, y, folds, target, key)
+            if by_labels
+            else augmented_risks(found, x, weights, folds, target, key)
+        )
     return risk.normal_interval(*estimates, quantile)
 
 
@@ -167,7 +172,7 @@ def _cross_validate(
         found = run(held_out, bind(learner), *checks.place(data), grid, loss=loss)
     else:
         concrete: Any = table.x, y, weights, kept, checks.array("folds", folds), probes and probes.x
-        found = held_out(learner, *concrete, grid=grid, loss=loss, traceable=False)
+        found = partial(held_out, grid=grid, loss=loss, traceable=False)(learner, *concrete)
 
     scores, row_losses = trim(found.scores, rows, axis=1), trim(found.losses, rows, axis=1)
     if callable(estimator):
@@ -227,10 +232,10 @@ def cross_validate(
     """
     options = {"folds": folds, "estimator": estimator, "loss": loss, "beta": beta, "x_target": x_target, "mask": mask}
     found = _cross_validate(learner, x, y, weights, {}, level=level, jit=jit, key=key, **options)
-    only = jax.tree.map(
+    estimate, scores, row_losses = jax.tree.map(
         lambda leaf: beside(as_array("result", leaf)[0], leaf), (found.risk, found.scores, found.losses)
     )
-    return CrossValidation(*only, found.info)
+    return CrossValidation(estimate, scores, row_losses, found.info)
 
 
 def _product(grid: Mapping[str, Any]) -> Grid:

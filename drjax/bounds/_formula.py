@@ -2,23 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import Checks
 
-P = ParamSpec("P")
 T = TypeVar("T")
 _POSITIVE = {"m", "m_eff", "delta", "penalty"}
 
 
-def formula(function: Callable[P, T]) -> Callable[P, T]:
+def formula(function: Callable[..., T]) -> Callable[..., T]:
     """Hand `function` its keywords as checked arrays of one precision."""
 
     @functools.wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+    def checked(*args: Any, **kwargs: Any) -> T:
         checks = Checks()
         values = {name: checks.array(name, value) for name, value in kwargs.items()}
         dtype = float_type(*(values[name] for name, value in kwargs.items() if hasattr(value, "dtype")))

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from drjax.bounds._formula import formula
 
@@ -25,7 +24,7 @@ def rademacher(*, m: Array, nu: Array, trace: Array) -> Array:
 
 @formula
 def unweighted_distance(
-    *, m: Array, nu: Array, trace: Array, penalty: Array, delta: Array, lipschitz: ArrayLike = 1.0
+    *, m: Array, nu: Array, trace: Array, penalty: Array, delta: Array, lipschitz: Array | float = 1.0
 ) -> Array:
     """Lemma 1 (bound A): the distance from the unweighted fit to its population counterpart."""
     return jnp.sqrt(4 * lipschitz / penalty * uniform_deviation(m, nu, trace, delta))
@@ -33,7 +32,7 @@ def unweighted_distance(
 
 @formula
 def doubly_robust_radius(
-    *, nu_dr: Array, m: Array, nu: Array, trace: Array, penalty: Array, delta: Array, lipschitz: ArrayLike = 1.0
+    *, nu_dr: Array, m: Array, nu: Array, trace: Array, penalty: Array, delta: Array, lipschitz: Array | float = 1.0
 ) -> Array:
     """ν′ of Theorems 4, 6 and 9: ν_DR plus Lemma 1 at δ/3, for the unweighted fit's `nu` and `penalty`."""
     return nu_dr + unweighted_distance(m=m, nu=nu, trace=trace, penalty=penalty, delta=delta / 3, lipschitz=lipschitz)
@@ -41,7 +40,14 @@ def doubly_robust_radius(
 
 @formula
 def weighted_deviation(
-    *, m: Array, eta: Array, nu: Array, trace: Array, delta: Array, prior_norm: Array = 0.0, lipschitz: ArrayLike = 1.0
+    *,
+    m: Array,
+    eta: Array,
+    nu: Array,
+    trace: Array,
+    delta: Array,
+    prior_norm: Array | float = 0.0,
+    lipschitz: Array | float = 1.0,
 ) -> Array:
     """Lemma 2 (bound C): the largest gap between the truly weighted and the target risk, within ν of the prior."""
     return eta * lipschitz * (uniform_deviation(m, nu, trace, delta) + prior_norm / m)
@@ -55,8 +61,8 @@ def prm_stability(
     gamma: Array,
     penalty: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Array:
     """Lemma 3 (bound B): the change in target risk from using PRM's weights in place of the true ones."""
     error = prm_weight_error(m=m, eta=eta, gamma=gamma, delta=delta)
@@ -70,7 +76,7 @@ def translated_rademacher(*, m: Array, nu: Array, trace: Array, prior_norm: Arra
 
 
 @formula
-def risk_difference(*, epsilon: Array, lipschitz: ArrayLike = 1.0) -> Array:
+def risk_difference(*, epsilon: Array, lipschitz: Array | float = 1.0) -> Array:
     """Lemma 5: |R_p − R_q| for densities with ‖p − q‖₁ ≤ ε."""
     return lipschitz * epsilon
 
@@ -83,7 +89,7 @@ def minimizer_distance(*, epsilon: Array, penalty: Array) -> Array:
 
 @formula
 def weight_stability(
-    *, weight_error: Array, penalty: Array, kappa: ArrayLike = 1.0, lipschitz: ArrayLike = 1.0
+    *, weight_error: Array, penalty: Array, kappa: Array | float = 1.0, lipschitz: Array | float = 1.0
 ) -> Array:
     """Lemma 7: the distance between fits whose weights differ by `weight_error` in absolute value, on average."""
     return 2 * kappa * lipschitz / penalty * weight_error
@@ -107,8 +113,8 @@ def kmm_stability(
     condition: Array,
     penalty: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Array:
     """Lemma 9 (bound B): the change in target risk from using KMM's weights in place of the true ones."""
     return lipschitz**2 * kappa**3 * jnp.sqrt(condition) / penalty * embedding_error(m, eta, delta)

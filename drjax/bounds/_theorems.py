@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from drjax.bounds._formula import formula
 from drjax.bounds._lemmas import (
@@ -18,7 +17,7 @@ from drjax.bounds._lemmas import (
 
 
 class Terms(NamedTuple):
-    """A bound's two parts. A `total` above the loss's own bound L is vacuous."""
+    """A bound's two parts. A `total` above the largest value of the loss is vacuous."""
 
     shift: Array
     complexity: Array
@@ -39,7 +38,7 @@ def metatheorem(*, stability: Array, deviation: Array) -> Terms:
 
 @formula
 def unweighted_risk(
-    *, m: Array, nu: Array, trace: Array, epsilon: Array, delta: Array, lipschitz: ArrayLike = 1.0
+    *, m: Array, nu: Array, trace: Array, epsilon: Array, delta: Array, lipschitz: Array | float = 1.0
 ) -> Terms:
     """Theorem 2: the unweighted fit's excess target risk, for ‖p − q‖₁ ≤ ε. Its shift term never vanishes."""
     return Terms(
@@ -58,8 +57,8 @@ def prm_weighted_risk(
     trace: Array,
     penalty: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 3: the weighted fit's excess target risk with PRM's weights."""
     shared = {"m": m, "eta": eta, "delta": delta / 2, "lipschitz": lipschitz}
@@ -80,8 +79,8 @@ def prm_doubly_robust_risk(
     penalty: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 4: the doubly robust fit's excess target risk with PRM's weights."""
     shared = {"m": m, "eta": eta, "delta": delta / 3, "lipschitz": lipschitz}
@@ -101,8 +100,8 @@ def kmm_weighted_risk(
     trace: Array,
     penalty: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 5: the weighted fit's excess target risk with KMM's weights, by stability."""
     shared = {"m": m, "eta": eta, "delta": delta / 2, "lipschitz": lipschitz}
@@ -123,8 +122,8 @@ def kmm_doubly_robust_risk(
     penalty: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 6: the same for the doubly robust fit. As printed, the prior's term is half of Theorem 4's."""
     shared = {"m": m, "eta": eta, "delta": delta / 3, "lipschitz": lipschitz}
@@ -145,8 +144,8 @@ def embedding_deviation(
     trace: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 7: the largest gap between the KMM-weighted and the target risk, within ν of the prior."""
     noise = (2 + jnp.sqrt(2 * jnp.log(2 / delta))) / jnp.sqrt(m_eff)
@@ -166,8 +165,8 @@ def embedding_weighted_risk(
     nu: Array,
     trace: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 8: the weighted fit's excess target risk with KMM's weights, by mean embedding. It doesn't split δ."""
     gap = embedding_deviation(
@@ -196,8 +195,8 @@ def embedding_doubly_robust_risk(
     trace: Array,
     prior_norm: Array,
     delta: Array,
-    kappa: ArrayLike = 1.0,
-    lipschitz: ArrayLike = 1.0,
+    kappa: Array | float = 1.0,
+    lipschitz: Array | float = 1.0,
 ) -> Terms:
     """Theorem 9: the same for the doubly robust fit."""
     gap = embedding_deviation(

@@ -24,7 +24,7 @@ _FLOATS = [np.float64, np.float32]
 
 
 class Samples(NamedTuple):
-    """Both tables as numbers, with their rows' weights. `partly_new` says that much of the target is unlike the source."""
+    """Both tables as numbers, their rows' weights, and whether a part of the target has values that are new."""
 
     x: Any
     x_target: Any
@@ -114,7 +114,7 @@ class ShiftEstimator(BaseEstimator):
         share = np.average(target.new, weights=target_weight)
         if share >= UNSEEN_SHARE:
             warn(
-                f"{share:.0%} of X_target has a value that the source lacks, such as {target.example}, so there is no overlap there.",
+                f"{share:.0%} of X_target has no overlap with the source, which lacks values such as {target.example}.",
                 OverlapWarning,
             )
         return Samples(
@@ -129,7 +129,7 @@ class ShiftEstimator(BaseEstimator):
         rows = self.encoder_.encode("X", _as_table(X))
         if rows.new.any():
             warn(
-                f"{rows.new.sum():,} row(s) have a value that the source lacks, such as {rows.example}. Their results are guesses.",
+                f"{rows.new.sum():,} row(s) are guesses, as the source lacks values such as {rows.example}.",
                 OverlapWarning,
             )
         return rows

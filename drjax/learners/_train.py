@@ -108,6 +108,7 @@ def train(
     offset = namespace(raw).zeros(shape, dtype)
     if prior is not None:
         offset = checks.finite("prior(x)", prior_scores(prior, raw, shape), mask)
+    solve: Any
     if penalties is None:
         solve, penalty = method.solve, setup.number("penalty", penalty, **method.penalty_limits)
     else:

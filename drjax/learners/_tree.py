@@ -80,7 +80,7 @@ def _grow(
         error = unit**2 * grown.impurity * grown.weighted_n_node_samples
         gain[inner] = np.maximum(error[inner] - error[left[inner]] - error[right[inner]], 0)
         depth = grown.max_depth
-    return _Splits(column, threshold, left, right, np.int32(depth)), gain
+    return (column, threshold, left, right, np.int32(depth)), gain
 
 
 def _prune(splits: _Splits, gain: Array, price: Array) -> tuple[_Splits, Array]:
@@ -102,16 +102,16 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     integers, floats = jax.ShapeDtypeStruct((nodes,), jnp.int32), jax.ShapeDtypeStruct((nodes,), jnp.float32)
     residuals = problem.y - problem.offset
     x, y, weights, price = lax.stop_gradient((problem.x, residuals, problem.weights, penalty * problem.rows))
-    splits, gain = jax.pure_callback(
+    grown, gain = jax.pure_callback(
         functools.partial(_grow, dtype=dtype, nodes=nodes, max_depth=max_depth, min_leaf=min_leaf),
-        (_Splits(integers, floats, integers, integers, jax.ShapeDtypeStruct((), jnp.int32)), floats),
+        ((integers, floats, integers, integers, jax.ShapeDtypeStruct((), jnp.int32)), floats),
         x.astype(jnp.float32),
         # As bits, because the callback's thread doesn't share a local `enable_x64` and would round them.
         lax.bitcast_convert_type(y, jnp.uint32),
         lax.bitcast_convert_type(weights, jnp.uint32),
         vmap_method="sequential",
     )
-    splits, surplus = _prune(splits, gain.astype(dtype), price)
+    splits, surplus = _prune(_Splits(*grown), gain.astype(dtype), price)
     leaves = splits.leaves(problem.x)
     totals = jax.ops.segment_sum(by_row(problem.weights, y) * residuals, leaves, nodes)
     values = safe_divide(totals, by_row(jax.ops.segment_sum(problem.weights, leaves, nodes), totals))

@@ -18,6 +18,9 @@ _PRECISIONS = 1e-2, 1e7
 _LEAST_REMAINDER = 1e-2  # of the curvature along a row, once that row is left out
 
 
+_State = tuple[Array, Array, Array, Array]
+
+
 class LogisticRows(NamedTuple):
     """Labels of ±1, each row's count in the likelihood, a known part of the logit, and the rows that leave together."""
 
@@ -54,7 +57,7 @@ def evidence_logistic(features: Array, rows: LogisticRows, groups: Array, thresh
         wrong = lax.logistic(-rows.signs * (logits + rows.offset))
         return -rows.counts * rows.signs * wrong, rows.counts * wrong * (1 - wrong)
 
-    def step(state: tuple[Array, ...], adapt: Array) -> tuple[tuple[Array, ...], Array]:
+    def step(state: _State, adapt: Array) -> tuple[_State, Array]:
         coef, logits, precision, _ = state
         slope, curvature = derivatives(logits)
         root = regular_whitener(add_diagonal(weighted_gram(features, curvature), precision))
@@ -77,7 +80,7 @@ def evidence_logistic(features: Array, rows: LogisticRows, groups: Array, thresh
 
     precision = jnp.asarray(np.where(constant, _PRECISIONS[0], 1), dtype)
     start = jnp.zeros_like(precision), jnp.zeros_like(rows.counts), precision, jnp.zeros_like(together)
-    (coef, logits, _, root), decrements = lax.scan(step, start, np.arange(_STEPS) < _ADAPTING_STEPS)
+    (coef, logits, _, root), decrements = lax.scan(step, start, jnp.arange(_STEPS) < _ADAPTING_STEPS)
     slope, curvature = derivatives(logits)
     leverage = rows.design_effect * ((features @ root) ** 2).sum(axis=1)
     held_out = logits + leverage * slope / jnp.maximum(1 - leverage * curvature, _LEAST_REMAINDER)

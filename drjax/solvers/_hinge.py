@@ -46,7 +46,7 @@ def _interior_point(
         stiffness = now.stiffness()
         factor = cholesky(add_diagonal(weighted_gram(rows, costs * stiffness), penalties))
 
-        def direction(spare_goal: Array, loss_goal: Array) -> _Point:
+        def direction(spare_goal: Array | float, loss_goal: Array | float) -> _Point:
             drive = shortfall + spare_goal / now.slope - loss_goal / now.rest
             coef = solve_cholesky(factor, (costs * stiffness * drive) @ rows - stationarity)
             slope = stiffness * (drive - rows @ coef)

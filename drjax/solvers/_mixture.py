@@ -43,7 +43,7 @@ def solve_mixture(
         pull, hessian = sum_blocks(block, x, shares)
         return costs - pull + quadratic @ mixture, hessian + quadratic
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         mixture, slack, steps, _ = state
         gradient, hessian = derivatives(mixture)
         gap = abs(gradient @ mixture) + jnp.maximum(-gradient.min(), 0)

@@ -17,7 +17,7 @@ Box = tuple[Array, Array, Array]  # lower, upper and total
 
 
 def find_shift(point: Array, box: Box, guess: Array, metric: Array) -> Array:
-    """The t at which clip(point − t, lower, upper) has the total as its `metric`-weighted sum: Newton's method, kept inside a bracket."""
+    """The t at which clip(point − t) has the total as its weighted sum: Newton's method, kept inside a bracket."""
     lower, upper, total = box
     eps = jnp.finfo(point.dtype).eps
 

@@ -36,7 +36,7 @@ _CHANCE = 4.0  # twice the held-out log likelihood that the best candidate gains
 
 @pytree
 class _Dictionary:
-    """The features that the candidates add to the linear ones. They have one column per row, as long loops are quick."""
+    """What the candidates add to the linear features. These have one column per row, as long loops are quick."""
 
     varies: Array
     squared_columns: Array

@@ -118,12 +118,15 @@ def _likelihood_ratio(
     samples: Samples,
     bandwidths: Array | None,
     penalty: Array | None,
+    penalized: bool,
     basis: int,
     folds: int,
     tol: Array,
     max_steps: int,
 ) -> Estimate:
     centres = samples.target_pilot.head(basis)
+    if penalized and penalty is None:
+        penalty = prm_penalty(samples.sizes[0], constant=0.01)
     if bandwidths is None:
         bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
     best, strength = jnp.zeros((), jnp.int32), jnp.ones((), centres.x.dtype)
@@ -154,6 +157,7 @@ def _configure_kliep(
         _likelihood_ratio,
         bandwidths=pair.candidates("bandwidth", bandwidth, above=0),
         penalty=None,
+        penalized=False,
         basis=check_rank(basis, "basis"),
         folds=count("folds", folds, 2),
         tol=pair.number("tol", by_precision(pair.dtype, 1e-5, 1e-10) if tol is None else tol, at_least=0),
@@ -165,11 +169,10 @@ def _configure_kliep(
 def _configure_prm(
     pair: Pair, bandwidth: Any, penalty: Any, basis: int, folds: int, standardize: bool, tol: Any, max_steps: int
 ) -> Estimator:
-    if penalty is None:
-        mask = pair.source.mask
-        penalty = prm_penalty(1.0 * (pair.rows if mask is None else mask.sum()), constant=0.01)
     plain = _configure_kliep(pair, bandwidth, basis, folds, standardize, tol, max_steps)
-    return plain._replace(name="prm", core=bind(plain.core, penalty=pair.number("penalty", penalty, at_least=0)))
+    return plain._replace(
+        name="prm", core=bind(plain.core, penalized=True, penalty=pair.number("penalty", penalty, at_least=0))
+    )
 
 
 @configured_by(_configure_kliep)
@@ -234,6 +237,6 @@ def prm(
     The norm is the Gaussian kernel's, and g is a non-negative sum of bumps, as in `kliep`, whose options this shares.
 
     Args:
-        penalty: γ. The default is `prm_penalty(m, constant=0.01)`.
+        penalty: γ. The default is `prm_penalty(m, constant=0.01)`, for m effective source rows.
     """
     return estimate(_configure_prm, **locals())

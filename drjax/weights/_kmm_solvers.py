@@ -102,6 +102,7 @@ def solve_primal(problem: Matching, dense: bool) -> Estimate:
     def hessian(embed: Callable[[Array], Array]) -> Callable[[Array], Array]:
         return lambda change: embed(shares * change) + penalty * change
 
+    embed: Callable[[Array], Array]
     if dense:
         gram, pooled = kernel(x, x), jnp.concatenate([x, target.x])
         embed, scale = gram.__matmul__, gram.max()

@@ -38,7 +38,8 @@ class Tilted:
 def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple[Array, Array]:
     """The slope β that minimises log mean(w exp(x·β)) − β·aim + Σ λⱼ βⱼ² / 2, and the tilted log ratio.
 
-    The aim is near the target's mean. λⱼ leaves open the share of a gap that chance could explain, and grows as the effective rows run out.
+    The aim is near the target's mean. λⱼ leaves open the share of a gap that chance could explain, and grows as
+    the effective rows run out.
     """
     source, target = samples.source, samples.target
     x, x_target = _ordinary(source.x, samples.reach), _ordinary(target.x, samples.reach)

@@ -39,9 +39,9 @@ def _pareto_smooth(values: Array, kept: Array) -> Array:
     tail = fit_tail(values)
     top, rank = values[tail.largest], jnp.arange(len(tail.largest), dtype=values.dtype)
     shape = jnp.where(jnp.isfinite(tail.shape) & (tail.shape != 0), tail.shape, 1e-6)
-    survival = (rank + 0.5) / jnp.maximum(tail.count, 1)
+    survival = (rank + 0.5) / jnp.maximum(tail.size, 1)
     quantiles = jnp.minimum(tail.cutoff + tail.scale * jnp.expm1(-shape * jnp.log(survival)) / shape, top[0])
-    smoothed = jnp.where(jnp.isfinite(tail.shape) & (rank < tail.count), quantiles, top)
+    smoothed = jnp.where(jnp.isfinite(tail.shape) & (rank < tail.size), quantiles, top)
     return _mean_one(values.at[tail.largest].set(smoothed), kept)
 
 
@@ -114,12 +114,13 @@ def truncate(weights: Any, threshold: Any = None) -> Array:
 def pareto_tail_index(weights: Any) -> Array:
     """The shape k of a Pareto tail fitted to the ⌈min(0.2m, 3√m)⌉ largest of m positive weights (Vehtari et al. 2024).
 
-    Weighted means are unreliable above min(1 − 1/log₁₀ m, 0.7). Weights tied with the next largest are not in the tail.
-    It is −∞ if fewer than five remain, and NaN with 20 rows or fewer.
+    Weighted means are unreliable above min(1 − 1/log₁₀ m, 0.7). Weights tied with the next largest are not in the tail,
+    and k is kept low if the ten largest are alike, as a subgroup's are. It is −∞ if fewer than five weights are in the
+    tail, and NaN with 20 rows or fewer.
     """
     return _Given(weights).measure(_tail_index)
 
 
 def pareto_smooth(weights: Any) -> Array:
-    """Replace the largest weights by the quantiles of their fitted Pareto tail, none above the largest, then rescale."""
+    """Replace the largest weights by the quantiles of their Pareto tail, none above the largest, and rescale."""
     return _Given(weights).transform(_pareto_smooth)

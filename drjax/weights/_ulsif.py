@@ -52,7 +52,7 @@ class _Fitted:
 def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
     """The basis, and H and h of ½ αᵀHα − hᵀα. Each part has rows and their masses in the quadratic and linear terms."""
     bumps = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
-    means = sum(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts)
+    means = jnp.add(*(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts))
     basis = _Basis(centres, bandwidth, means)
 
     def block(x: Array, quadratic: Array, linear: Array) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Ar
         return weighted_gram(rows, quadratic), (linear - quadratic) @ rows
 
     hessians, pulls = zip(*(sum_blocks(block, *part) for part in parts), strict=True)
-    return basis, sum(hessians), sum(pulls)
+    return basis, jnp.add(*hessians), jnp.add(*pulls)
 
 
 def _parts(source: Sample, target: Sample, relative: Array) -> list[tuple[Array, Array, Array]]:

@@ -1,4 +1,4 @@
-"""Does correcting help or harm? Every method's target loss over the tuned unweighted linear model's, on three suites."""
+"""Does correcting help or harm? Each method's target loss over the unweighted linear model's, on three suites."""
 
 import argparse
 import multiprocessing
@@ -85,7 +85,7 @@ def run_data_set(arguments: argparse.Namespace, problem: tuple[str, str]) -> dic
     """Each method's results, with one row for each trial."""
     warnings.simplefilter("ignore", drjax.OverlapWarning)
     trial, classes = trials_of(arguments.data, *problem)
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for part in arguments.parts:
         path = f"harm/{part}-{'-'.join(problem)}"
         done = store.resume(

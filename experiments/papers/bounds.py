@@ -18,6 +18,7 @@ from drjax import bounds, kernels, learners, weights
 from experiments import store
 
 DELTA, PENALTY, CORRECTION_PENALTY, NOISE = 0.05, 0.1, 0.3, 0.2
+LARGEST_LOSS = 0.5
 NODES, MASSES = np.polynomial.legendre.leggauss(32)
 TILTS = [0.25, 0.5, 1.0, 1.5, 2.5, 4.0, 7.0, 12.0]
 _CIRCLE = np.stack([np.cos(angles := np.linspace(0, 2 * np.pi, 64)), np.sin(angles)])
@@ -189,10 +190,10 @@ def main() -> None:
     result = {"rows": rows, "share": constants["share"], "pairs": pairs, "sizes": sizes, "radii": radii}
     store.save("bounds", result | {"by_size": extrapolate(typical, sizes), "by_radius": by_radius})
     table = [
-        [name, float(np.mean(measured > bound)), f"{np.max(measured / bound):.2g}", f"{bound.min():.3g}"]
+        [name, f"{bound.min():.3g}", float(np.mean(measured > bound)), f"{np.max(measured / bound):.2g}"]
         for name, (measured, bound) in pairs.items()
     ]
-    store.report("bounds", ["bound", "share of trials violated", "largest measured / bound", "least bound"], table)
+    store.report("bounds", ["bound", "least bound", "share of trials violated", "largest measured / bound"], table)
     print(f"ν′ / ν_p at m = {rows}: {typical['nu_prime'] / typical['nu_p']:.1f}")
 
 

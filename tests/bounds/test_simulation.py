@@ -1,4 +1,4 @@
-"""Where a bound's assumptions hold, it fails in at most δ of the trials."""
+"""Where a bound's assumptions hold and it says anything, it fails in at most δ of the trials."""
 
 import numpy as np
 import pytest
@@ -7,13 +7,14 @@ from drjax import bounds
 from experiments.papers import bounds as experiment
 
 
-def test_the_probabilistic_bounds_hold():
-    pairs, _ = experiment.simulate([0.25, 1.5, 7.0], trials=100, rows=128)
-    elementary = {"metatheorem", "minimizer_distance", "rademacher", "translated_rademacher"}
-    assert set(pairs) == set(bounds.__all__) - {"Constants", "Terms", "constants"} - elementary
-    for name, (measured, bound) in pairs.items():
-        assert np.mean(measured <= bound, axis=1).min() >= 1 - experiment.DELTA, name
-        assert abs(measured).max() > 1e-5, name
+def test_the_bounds_that_can_fail_hold():
+    """The rest exceed the largest value that their quantity can take, so `test_values` checks only their formulas."""
+    pairs, _ = experiment.simulate([0.25, 1.5], trials=20, rows=1000)
+    for name in ("weighted_deviation", "risk_difference", "unweighted_risk"):
+        measured, bound = (np.asarray(own[0]) for own in pairs[name])
+        assert bound.max() < experiment.LARGEST_LOSS, name
+        assert 0 < abs(measured).max(), name
+        assert np.mean(measured <= bound) >= 1 - experiment.DELTA, name
 
 
 def test_the_rademacher_bounds_hold_and_are_nearly_tight():

@@ -113,7 +113,7 @@ def test_groups_keep_a_forest_from_recognising_its_subjects():
 def test_groups_widen_the_interval_and_folds_can_be_given():
     (x, y, groups), target = subjects(0), subjects(1)[0]
     grouped = drjax.fit(x, y, None, groups=groups)
-    assert grouped.risk.stderr > 1.5 * drjax.fit(x, y, None).risk.stderr
+    assert grouped.risk.stderr > 2 * grouped.risk.value * (2 / 600) ** 0.5  # twice that of independent rows
     assert jax.jit(drjax.fit)(x, y, None, groups=7 * groups).risk.value == pytest.approx(
         float(grouped.risk.value), rel=1e-3
     )
@@ -176,3 +176,9 @@ def test_smoothing_leaves_bounded_weights_among_zeros_nearly_alone():
     values = np.append(np.zeros(940), np.random.default_rng(0).uniform(10, 24, 60))
     assert weights.pareto_tail_index(values) < 0.5
     assert_allclose(weights.pareto_smooth(values), values / values.mean(), rtol=0.05)
+
+
+def test_a_subgroups_weights_have_a_light_tail():
+    values = np.random.default_rng(0).lognormal(0, 0.15, 1000) * np.where(np.arange(1000) < 30, 100, 1)
+    assert weights.pareto_tail_index(values) < 0.5
+    assert_allclose(weights.pareto_smooth(values), values / values.mean(), rtol=1e-5)

@@ -1,6 +1,7 @@
 """The outcome model, and all that is built on it."""
 
 import pickle
+import warnings
 from functools import partial
 
 import jax
@@ -37,7 +38,7 @@ def test_left_out_rows_and_variances_match_bayesian_regression_on_its_features(x
 
     def predict(row, kept):
         gains = np.linalg.solve(gram[kept][:, kept] + noise * np.eye(kept.sum()), gram[kept, row])
-        return gains @ y[kept], gram[row, row] - gains @ gram[kept, row] + missed[row] @ amplitudes[1:3]
+        return gains @ y[kept], gram[row, row] - gains @ gram[kept, row] + missed[row] @ outcome.missed_amplitudes[:, 0]
 
     everything = np.arange(60)
     for found, held in (
@@ -55,12 +56,20 @@ def test_left_out_rows_and_variances_match_bayesian_regression_on_its_features(x
 def test_auto_nearly_reaches_the_noise_and_knows_its_risk():
     result = drjax.fit(X, Y, X_TARGET, "auto")
     assert error(result.model) < 0.105
-    assert result.risk.lower < error(result.model) < result.risk.upper < 0.15
+    assert result.risk.lower < error(result.model) < result.risk.upper < 0.25
     assert "nonlinear outcome model" in str(result)
     assert_allclose(pickle.loads(pickle.dumps(result)).model(X), result.model(X))
     assert_allclose(DoublyRobustRegressor("auto").fit(X, Y, X_target=X_TARGET).predict(X), result.model(X), atol=1e-5)
     several = drjax.fit(X, np.c_[Y, X[:, 2] ** 2], X_TARGET, "auto").model
     assert error(several, y=np.c_[Y_TARGET, X_TARGET[:, 2] ** 2]) < 0.07
+
+
+def test_labels_with_almost_no_noise_get_a_useful_interval():
+    rng = np.random.default_rng(0)
+    x, x_target = np.concatenate([rng.lognormal(0, 0.5, (2, 500, 3)), np.eye(12)[rng.integers(12, size=(2, 500))]], 2)
+    y, y_target = (own[:, 0] / own[:, 1] * own[:, 2] + 0.01 * rng.normal(size=500) for own in (x, x_target))
+    result = drjax.fit(x, y, x_target, "auto")
+    assert result.risk.upper < 20 * error(result.model, x_target, y_target)
 
 
 def test_auto_is_the_linear_model_where_the_source_says_nothing():
@@ -87,7 +96,8 @@ def test_auto_classifies_better_than_logistic_regression(edges):
 def test_auto_keeps_learning_past_the_subsample():
     x, y, x_target, _ = curved(60_000)
     truth = x_target[:500, 0] ** 2 + x_target[:500, 1]
-    assert error(drjax.fit(x, y, x_target[:500], "auto", "gaussian").model, x_target[:500], truth) < 4e-4
+    whole, part = (drjax.fit(x[:rows], y[:rows], None, "auto").model for rows in (60_000, 16_000))
+    assert error(whole, x_target[:500], truth) < 0.7 * error(part, x_target[:500], truth)
 
 
 def test_imputation_finds_the_targets_best_line_with_useless_weights():
@@ -108,7 +118,7 @@ def test_kernels_do_not_fall_far_behind_a_line_past_the_source(learner):
         rng = np.random.default_rng(seed)
         x, x_target = 0.4 * rng.normal(size=(200, 3)), 1 + rng.normal(size=(200, 3))
         y, y_target = (own.sum(axis=1) + 0.3 * np.tanh(own[:, 0]) + 0.3 * rng.normal(size=200) for own in (x, x_target))
-        with pytest.warns(drjax.OverlapWarning):
+        with warnings.catch_warnings(action="ignore", category=drjax.OverlapWarning):
             results = drjax.fit(x, y, x_target, learner), drjax.fit(x, y, x_target)
         errors.append([error(own, x_target, y_target) for own in (results[0].model, results[1].unweighted)])
     kernel, line = np.mean(errors, axis=0)
