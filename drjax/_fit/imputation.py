@@ -43,7 +43,10 @@ class Beliefs(NamedTuple):
 def model_outcome(trial: Trial, classes: int | None, standardized: bool, folds: int | None) -> Beliefs:
     """With `folds`, rows are held out by the fold, as the caller's groups or folds demand."""
     held = None if folds is None else trial.rows.mask & ~trial.rows.training(folds)[:-1]
-    outcome, held_out = fit_outcome(trial.pilot, trial.rows.y, classes, standardized=standardized, held=held)
+    # Half of the centres go where the target is.
+    outcome, held_out = fit_outcome(
+        trial.pilot, trial.rows.y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio
+    )
     return Beliefs(outcome, held_out, outcome.believe(trial.probes.x))
 
 
@@ -54,7 +57,7 @@ def refine_outcome(outcome: Outcome, trial: Trial, rows: Rows) -> Outcome:
 
 def flattened_shares(rows: Rows) -> Array:
     """Under the square root of the ratio."""
-    return normalized(jnp.sqrt(rows.base * rows.weights + ~rows.mask) * rows.mask)
+    return normalized(rows.base * jnp.sqrt(rows.ratio))
 
 
 def outcome_share(trial: Trial, prior: Array, own: Array, classes: bool) -> Array:

@@ -41,8 +41,7 @@ def by_paper(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -> A
 def _scoring_shares(trial: Trial, kept: Array) -> tuple[Array, Array]:
     """The weights, flattened as little as leaves enough effective rows to compare candidates on, and those rows."""
     rows = trial.rows
-    ratio = (rows.weights + ~rows.mask) / (rows.base + ~rows.mask)
-    options = normalized(kept * rows.base * ratio ** _FLATTENINGS.astype(ratio.dtype))
+    options = normalized(kept * rows.base * rows.ratio ** _FLATTENINGS.astype(rows.base.dtype))
     sizes = effective_rows(options) / trial.pilot.design_effect
     return take((options, sizes), jnp.argmax(sizes >= jnp.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1])))
 

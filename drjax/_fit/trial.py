@@ -46,6 +46,10 @@ class Rows:
     def mask(self) -> Array:
         return self.base > 0
 
+    @property
+    def ratio(self) -> Array:
+        return (self.weights + ~self.mask) / (self.base + ~self.mask)
+
     def training(self, folds: int) -> Array:
         """The mask of each fold's training rows, then that of all the rows."""
         return self.mask & (self.fold != jnp.arange(folds + 1, dtype=jnp.int32)[:, None])

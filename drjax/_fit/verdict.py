@@ -63,6 +63,7 @@ def judge(
     own, variance = (jnp.concatenate(pair) for pair in zip(beliefs.held_out[:2], beliefs.probed[:2], strict=True))
     share = outcome_share(trial, candidates.scores[0], beliefs.held_out.scores, loss.of_classes)
     belief = Belief(prior + share * (own - prior), variance, beliefs.probed.noise)
+    belief = belief if loss.of_classes else belief.calibrated(rows.y, normalized(rows.weights))
     if role is Role.PREDICTS:
         extra = familiarity(trial, beliefs.outcome)
         shares = jnp.zeros_like(shares).at[:, 0].set(1)

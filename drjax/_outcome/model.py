@@ -39,6 +39,12 @@ class Belief(NamedTuple):
     variance: Array
     noise: Array
 
+    def calibrated(self, y: Array, shares: Array) -> "Belief":
+        """With variances at most twice what the errors on real labels `y` at its first rows bear out."""
+        errors = shares @ (y.reshape(len(y), -1) - self.scores[: len(y)].reshape(len(y), -1)) ** 2
+        factor = jnp.minimum(2 * errors / (shares @ self.variance[: len(y)] + self.noise), 1) + 1e-6
+        return Belief(self.scores, factor * self.variance, factor * self.noise)
+
     def expected_loss(self, loss: Callable[[Array, Array], Array], scores: Array, classes: bool) -> tuple[Array, Array]:
         """Of a model's `scores` at each row, and its deviation from what the source leaves unknown about p(y | x)."""
         if classes:
@@ -103,10 +109,17 @@ def _outputs(y: Array, classes: int | None) -> Array:
 
 
 def fit_outcome(
-    rows: Subsample, y: Array, classes: int | None, *, standardized: bool, held: Array | None = None
+    rows: Subsample,
+    y: Array,
+    classes: int | None,
+    *,
+    standardized: bool,
+    held: Array | None = None,
+    favour: Array | float = 1.0,
 ) -> tuple[Outcome, Belief]:
     """The model, and its belief about each row with that row left out, or with its fold if `held` marks folds.
 
+    A row's chance to be a centre follows its `favour`.
     Each round sets the amplitudes and the noise, then weights the columns by how steep the fit is along them.
     """
     x, units, size, shape = rows.x, None, rows.size, y.shape[1:] if classes in (None, 2) else (classes,)
@@ -114,7 +127,9 @@ def fit_outcome(
         scaler, labels = units = fit_scaler(x, rows.shares), fit_labels(y, rows.shares, real=classes is None)
         x, y = scaler(x) * rows.mask[:, None], (y - labels.mean) / labels.spread
     z, y, counts = bend(x, KNEE), _outputs(y, classes), rows.shares * size
-    centres, kept = z[:CENTRES], lax.sign(rows.shares[:CENTRES])
+    urgency = lax.stop_gradient(favour * rows.mask / np.arange(1, len(x) + 1, dtype=x.dtype))
+    chosen = lax.top_k(urgency, min(CENTRES, len(x)))[1]
+    centres, kept = take(z, chosen), take(rows.mask, chosen).astype(x.dtype)
     varies = lax.sign(lax.stop_gradient(rows.shares @ z**2))
     even = varies / jnp.maximum(varies.sum(), 1)
     # With few rows to a column, relevance would fit the noise, which leaving one row out can't show.
@@ -124,7 +139,9 @@ def fit_outcome(
     def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Any, ...]]:
         relevance, state = carry
         kernels, distances = kernels_at(z, centres, relevance)
-        among = kernels[:, :CENTRES] * (kept[:, None] * kept) + _JITTER * jnp.eye(len(kept), dtype=x.dtype)
+        among = take(kernels.swapaxes(0, 1), chosen).swapaxes(0, 1) * (kept[:, None] * kept) + _JITTER * jnp.eye(
+            len(kept), dtype=x.dtype
+        )
         roots = jnp.stack([regular_whitener(gram) for gram in among]) * kept
         # The straighter the source looks, the further past it the line is followed.
         linear, additive, joint, _ = state.amplitudes.sum(axis=0)
@@ -134,7 +151,7 @@ def fit_outcome(
         fit = partial(fit_output, features, basis.parts, counts, held, classes is not None)
         state, posterior, (mean, variance) = lax.map(lambda own: fit(*own), (y, unit, state))
 
-        steepness = basis.steepness(posterior.coef, distances[:CENTRES], kept) + 1e-12 * even
+        steepness = basis.steepness(posterior.coef, take(distances, chosen), kept) + 1e-12 * even
         relevance = trust * steepness / (steepness.sum() + 1e-18) + (1 - trust) * even
         # What the centres miss of the source is a part of the noise, which therefore bounds it.
         amplitudes = posterior.amplitudes[:, 1:3].T

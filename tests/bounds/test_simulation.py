@@ -13,7 +13,7 @@ def test_the_bounds_that_can_fail_hold():
     for name in ("weighted_deviation", "risk_difference", "unweighted_risk"):
         measured, bound = (np.asarray(own[0]) for own in pairs[name])
         assert bound.max() < experiment.LARGEST_LOSS, name
-        assert 0 < abs(measured).max(), name
+        assert abs(measured).max() > 0, name
         assert np.mean(measured <= bound) >= 1 - experiment.DELTA, name
 
 
