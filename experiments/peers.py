@@ -66,20 +66,22 @@ def gram(x: np.ndarray, y: np.ndarray, bandwidth: float) -> np.ndarray:
     return np.exp(cdist(x, y, "sqeuclidean") / (-2 * bandwidth**2))
 
 
-def piqp_kmm(x_source: np.ndarray, x_target: np.ndarray, bandwidth: float, upper: float) -> np.ndarray:
+def piqp_kmm(x_source: np.ndarray, x_target: np.ndarray, bandwidth: float, upper: float, tol: float) -> np.ndarray:
     import piqp
 
     rows, solver = len(x_source), piqp.DenseSolver()
     linear = -rows * gram(x_source, x_target, bandwidth).mean(axis=1)
     box = {"x_l": np.zeros(rows), "x_u": np.full(rows, upper)}
+    settings = solver.settings
+    settings.eps_abs = settings.eps_rel = settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = tol
     solver.setup(
         gram(x_source, x_source, bandwidth).T, linear, np.ones((1, rows), order="F"), np.array([1.0 * rows]), **box
     )
     solver.solve()
-    return np.array(solver.result.x)
+    return np.clip(solver.result.x, 0, upper)
 
 
-def cvxopt_kmm(x_source: np.ndarray, x_target: np.ndarray, bandwidth: float, upper: float) -> np.ndarray:
+def cvxopt_kmm(x_source: np.ndarray, x_target: np.ndarray, bandwidth: float, upper: float, tol: float) -> np.ndarray:
     from cvxopt import matrix, solvers, sparse, spdiag
 
     rows = len(x_source)
@@ -88,6 +90,10 @@ def cvxopt_kmm(x_source: np.ndarray, x_target: np.ndarray, bandwidth: float, upp
     box = sparse([-identity, identity]), matrix(np.repeat([0.0, upper], rows))
     total = matrix(np.ones((1, rows))), matrix(1.0 * rows)
     found = solvers.qp(
-        matrix(gram(x_source, x_source, bandwidth)), matrix(linear), *box, *total, options={"show_progress": False}
+        matrix(gram(x_source, x_source, bandwidth)),
+        matrix(linear),
+        *box,
+        *total,
+        options={"show_progress": False, "abstol": tol, "reltol": tol, "feastol": max(tol, 1e-7)},
     )
-    return np.ravel(found["x"])
+    return np.clip(np.ravel(found["x"]), 0, upper)

@@ -11,13 +11,13 @@ import jax
 from drjax._base.pytrees import bind
 
 T = TypeVar("T")
-# On a CPU, compiled code holds about one memory mapping for every three equations, and Linux ends a process at 65,530.
-MAX_EQUATIONS = 60_000
+# On a CPU, compiled code holds up to two memory mappings for every three equations. Linux ends a process at 65,530.
+MAX_EQUATIONS = 45_000
 _FIXED_COST = 20  # of the smallest program, in equations
-
+# On a CPU, level 1 compiles a fifth sooner than the default, and its code runs as fast.
 _LEVEL = "xla_backend_optimization_level"
-_QUICK_COMPILATION = {_LEVEL: 1}
-_PROBE = jax.jit(lambda: 0)
+
+_nothing = jax.jit(lambda: 0)  # gives a tracer inside the caller's trace
 _programs: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
 _lock = threading.Lock()
 
@@ -31,7 +31,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
                 yield from equations(parameter)
 
 
-def _compile(name: str, quickly: bool) -> Any:
+def _compile(name: str, outermost: bool) -> Any:
     """A new jitted function, so that forgetting it frees its code and nothing else."""
 
     def program(core: Callable[..., Any], *args: Any) -> Any:
@@ -41,25 +41,23 @@ def _compile(name: str, quickly: bool) -> Any:
             return core(*args)
 
     program.__name__ = name
-    return jax.jit(program, compiler_options=_QUICK_COMPILATION if quickly else None)
+    # Compiler options belong to the outermost program, and the caller's own flags come first.
+    quickly = outermost and jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
+    return jax.jit(program, compiler_options={_LEVEL: 1} if quickly else None)
 
 
 def run(core: Callable[..., T], /, *args: Any, **options: Any) -> T:
     """`core(*args, **options)`, jitted. `args` are pytrees of arrays, and `options` are traced as `bind` has it."""
     args = bind(core, **options), *args
     leaves, structure = jax.tree.flatten(args)
-    # Compiler options belong to the outermost program, and the caller's own flags come first.
-    outermost = not any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, _PROBE()))
+    outermost = not any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, _nothing()))
     signature = structure, outermost, *((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
     with _lock:
         known = _programs.get(signature)
         if known is not None:
             _programs.move_to_end(signature)
     if known is None:
-        program = _compile(
-            getattr(core, "__name__", "program"),
-            outermost and _LEVEL not in os.environ.get("XLA_FLAGS", "") and jax.default_backend() == "cpu",
-        )
+        program = _compile(getattr(core, "__name__", "program"), outermost)
         known = program, _FIXED_COST + sum(1 for _ in equations(program.trace(*args).jaxpr))
         with _lock:
             _programs[signature] = known

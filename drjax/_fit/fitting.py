@@ -16,6 +16,7 @@ from drjax._fit.weighting import resolve_weights, uniform_weights
 from drjax._inputs.arrays import Numbers, is_traced, pad
 from drjax._inputs.checks import choice, count, normal_quantile
 from drjax._inputs.model import Inputs, map_features
+from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import Origin, Table, find_origin
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._survey.pair import Pair, pad_tables
@@ -116,6 +117,7 @@ def fit(
     choice("selection", selection, RULES)
     function, options = split_learner(learner, options)
     features, quantile, no_target = options.pop("features", None), normal_quantile(level), x_target is None
+    key = options.pop("key", key) if is_built_in(function) else key
     if no_target:
         x_target, target_mask, target_weight = x, mask, sample_weight
     pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)

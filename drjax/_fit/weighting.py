@@ -13,7 +13,7 @@ from drjax._base.results import Info, Weights
 from drjax._inputs.arrays import beside, blank, ones, widen
 from drjax._inputs.checks import choice
 from drjax._inputs.model import Model
-from drjax._inputs.options import configure, is_built_in, methods_of
+from drjax._inputs.options import configure, is_built_in, methods_of, own_options
 from drjax._survey.overlap import Overlap
 from drjax._survey.pair import Pair, warn_about_overlap
 from drjax.weights._estimate import own_weights, run_estimator
@@ -67,7 +67,7 @@ def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]
     if isinstance(given, str):
         given = choice("weights", given, methods_of(weights))
     function, options = bind(given).unpack() if callable(given) else (None, {})
-    if is_built_in(function) and "key" not in options:
+    if is_built_in(function) and options.keys() <= set(own_options(function)):
         found, survey = run_estimator(configure(function, pair, options), pair)
         return found, survey.overlap
 

@@ -30,10 +30,14 @@ def methods_of(package: ModuleType) -> dict[str, Any]:
     return {name: member for name in package.__all__ if is_built_in(member := getattr(package, name))}
 
 
+def own_options(function: Any) -> list[str]:
+    return list(inspect.signature(function.configure).parameters)[1:]
+
+
 def configure(function: Any, checked: Any, options: dict[str, Any]) -> Any:
     """The method that `function` would run on `checked` input, with these options and its defaults for the rest."""
     defaults = inspect.signature(function).parameters
-    own = list(inspect.signature(function.configure).parameters)[1:]
+    own = own_options(function)
     for name in options.keys() - own:
-        raise ValueError(f"Neither fit nor {function.__name__} has an option {name!r} here. Check its spelling.")
+        raise ValueError(f"Neither fit nor {function.__name__} has an option {name!r}. Check its spelling.")
     return function.configure(checked, **{name: options.get(name, defaults[name].default) for name in own})

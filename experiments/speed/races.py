@@ -12,9 +12,11 @@ import numpy as np
 
 import drjax
 from experiments import peers, store, timing
+from experiments.own_pick import own_pick
 
 Row = list[Any]
 SEEDS = (11, 12, 13)
+_TOLERANCES = np.logspace(-2, -12, 11).tolist()
 
 
 def race(
@@ -59,13 +61,16 @@ def exact_kmm() -> Iterator[Row]:
         )
         return mmds[0] / mmds[1]
 
-    for name, solver, rows in (
-        ("PIQP", peers.piqp_kmm, 1000),
-        ("PIQP", peers.piqp_kmm, 3000),
-        ("CVXOPT", peers.cvxopt_kmm, 1000),
-    ):
-        theirs = _on_samples(partial(solver, bandwidth=bandwidth, upper=upper))
-        yield race("exact KMM", name, ours, theirs, rows, remaining, "MMD² / uniform's")
+    def loosest(solver: Callable[..., Any], rows: int) -> Callable[..., Any]:
+        """The solver at the loosest tolerance that is as accurate as we are, on the first problem."""
+        data = timing.problem(rows, 10, SEEDS[0])
+        goal = remaining(np.asarray(ours(*data), float), *data)
+        ladder = (_on_samples(partial(solver, bandwidth=bandwidth, upper=upper, tol=tol)) for tol in _TOLERANCES)
+        return next(theirs for theirs in ladder if remaining(theirs(*data), *data) <= goal)
+
+    for rows in (1000, 3000):
+        for name, solver in (("PIQP", peers.piqp_kmm), ("CVXOPT", peers.cvxopt_kmm)):
+            yield race("exact KMM", name, ours, loosest(solver, rows), rows, remaining, "MMD² / uniform's")
 
 
 def _on_samples(estimator: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,9 +90,21 @@ def estimators() -> Iterator[Row]:
         yield race(
             name, peer, _on_samples(getattr(drjax.weights, name)), _on_samples(peers.PEERS[peer]), rows, error, "RMSE"
         )
-    yield race(
-        "fit", "skada KMM alone", lambda *data: drjax.fit(*data[:3]), _on_samples(peers.PEERS["skada KMM"]), 1000
-    )
+
+
+def predictions() -> Iterator[Row]:
+    def error(found: np.ndarray, _: Any, __: Any, x_target: np.ndarray, ___: Any) -> float:
+        along = x_target.sum(axis=1) / x_target.shape[1] ** 0.5
+        return np.mean((found - along - 0.3 * along**2) ** 2)
+
+    def ours(learner: str, x: Any, y: Any, x_target: Any, _: Any) -> Any:
+        return drjax.fit(x, y, x_target, learner).model(x_target)
+
+    def theirs(x: Any, y: Any, x_target: Any, _: Any) -> Any:
+        return own_pick(x, y, classes=False)(x_target)
+
+    for learner in ("auto", "ridge"):
+        yield race(f"fit, {learner}", "the user's own pick", partial(ours, learner), theirs, 1000, error, "excess MSE")
 
 
 def paths() -> Iterator[Row]:
@@ -143,11 +160,8 @@ def sweeps() -> Iterator[Row]:
             yield [job, peer, timing.readable(rate), timing.readable(duration), f"{duration / rate:.1f}x", accuracy]
 
 
-def _first_call(ours: bool) -> float:
-    import densratio  # noqa: F401
-
-    x, y, x_target, _ = timing.problem(1000, 10)
-    return timing.seconds(lambda: drjax.fit(x, y, x_target) if ours else peers.densratio_ulsif(x, x_target))
+def _new_tables(shapes: list[tuple[int, int]]) -> float:
+    return sum(timing.seconds(partial(drjax.fit, *timing.problem(*shape)[:3])) for shape in shapes)
 
 
 def _import_seconds(module: str) -> float:
@@ -155,16 +169,21 @@ def _import_seconds(module: str) -> float:
 
 
 def starts() -> Iterator[Row]:
-    first_calls = [timing.in_new_process(_first_call, ours) for ours in (True, False)]
-    imports = np.median([[_import_seconds(module) for module in ("drjax", "jax")] for _ in range(15)], axis=0)
+    shapes = np.random.default_rng(SEEDS[0]).integers([200, 3], [5001, 31], (40, 2)).tolist()
+    for job, tables in (("first fit, 1,000 rows", [(1000, 10)]), ("40 new tables of 200 to 5,000 rows", shapes)):
+        yield [job, "", timing.readable(timing.in_new_process(_new_tables, tables)), "", "", ""]
+    data = timing.problem(1000, 10)[:3]
+    sides = partial(drjax.fit, *data), partial(jax.jit(drjax.fit), *jax.device_put(data))
+    jax.block_until_ready([side() for side in sides])
+    imports = np.median([[_import_seconds(module) for module in ("drjax", "jax")] for _ in range(5)], axis=0)
     for job, peer, (own, other) in (
-        ("first fit, 1,000 rows", "densratio", first_calls),
+        ("eager fit, 1,000 rows", "the same under jit", map(timing.warm_seconds, sides)),
         ("import drjax", "import jax", imports),
     ):
         yield [job, peer, timing.readable(own), timing.readable(other), f"{other / own:.2f}x", ""]
 
 
-RACES = {function.__name__: function for function in (exact_kmm, estimators, paths, sweeps, starts)}
+RACES = {function.__name__: function for function in (exact_kmm, estimators, predictions, paths, sweeps, starts)}
 
 
 def main() -> None:

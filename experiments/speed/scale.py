@@ -13,10 +13,13 @@ def _measure(name: str, rows: int) -> list[Any]:
     x, y, x_target, truth = timing.problem(rows, 10)
 
     def run() -> Any:
-        return drjax.fit(x, y, x_target).weights if name == "fit" else getattr(drjax.weights, name)(x, x_target)
+        if name.startswith("fit"):
+            return drjax.fit(x, y, x_target, name.removeprefix("fit, "))
+        return getattr(drjax.weights, name)(x, x_target)
 
-    first, warm = timing.seconds(run), timing.warm_seconds(run, 3)
-    error = np.sqrt(np.mean((run().values - truth) ** 2) / np.mean((1 - truth) ** 2))
+    first, warm = timing.seconds(run), timing.warm_seconds(run, 1)
+    found = run()
+    error = np.sqrt(np.mean((getattr(found, "weights", found).values - truth) ** 2) / np.mean((1 - truth) ** 2))
     return [
         name,
         f"{rows:,}",
@@ -40,7 +43,11 @@ def _sweep(trials: int) -> list[Any]:
 
 def main() -> None:
     sizes = (100_000, 1_000_000)
-    rows = [timing.in_new_process(_measure, name, size) for name in ("kmm", "kliep", "fit") for size in sizes]
+    rows = [
+        timing.in_new_process(_measure, name, size)
+        for name in ("kmm", "kliep", "fit, ridge", "fit, auto")
+        for size in sizes
+    ]
     rows += [timing.in_new_process(_sweep, size) for size in sizes]
     store.report("scale", ["job", "rows or trials", "first call", "warm", "peak MB", "weights' RMSE / uniform's"], rows)
 
