@@ -5,6 +5,7 @@ Each takes one loss and one weight per row, and an optional `mask`, and returns 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jax import Array
 
 from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_norm
 from drjax._base.results import Risk
-from drjax._inputs.arrays import Numbers, float_type, pad, padded_rows
+from drjax._inputs.arrays import Numbers, float_type, pad, padded_rows, widen
 from drjax._inputs.checks import Checks, normal_quantile
 from drjax._inputs.tables import Table
 
@@ -104,11 +105,12 @@ def _augmented(
     return normal_interval(*found, quantile)
 
 
-def _sampling_variance(
-    losses: Array, weights: Array, _: Array, masses: Array, n: Array, mean: Callable[..., Influence], **options: Any
-) -> Array:
-    value, terms = mean(losses, weights, normalized(masses), **options)
-    return _mean((terms - value) ** 2, normalized(masses)) / n
+def _sampling_variance(losses: Array, roots: Array, weighted_roots: Array, n: Array, beta: Array | None) -> Array:
+    """Of ℓw − β(w − 1), from √p and √p · w: a quadrature's p and w are out of float32's range, but these are not."""
+    terms, control = (own - roots * (roots @ own) for own in (weighted_roots * losses, weighted_roots))
+    if beta is None:
+        beta = safe_divide(terms @ control, control @ control) * (control @ control > _EQUAL_WEIGHTS)
+    return ((terms - beta * control) ** 2).sum() / n
 
 
 class _Losses:
@@ -128,10 +130,12 @@ class _Losses:
         kept = Table(self.losses, self.mask).padded_weight(padded_rows(self.losses), self.dtype)
         return self.checks.run(core, self.padded(self.losses), self.padded(self.weights), kept, *args, **options)
 
-    def sampling_variance(self, mean: Callable[..., Influence], n: Any, probabilities: Any, **options: Any) -> Array:
-        masses = self.checks.weights(probabilities, self.rows, self.mask, "probabilities", any_scale=True)
-        n = self.checks.number("n", n, self.dtype, above=0)
-        return self.evaluate(_sampling_variance, self.padded(masses), n, mean=mean, **options)
+    def sampling_variance(self, n: Any, probabilities: Any, beta: Any) -> Array:
+        checks, number = self.checks, partial(self.checks.number, dtype=self.dtype)
+        masses = widen(checks.weights(probabilities, self.rows, self.mask, "probabilities"))
+        roots = (masses / masses.sum()) ** 0.5
+        rows = map(self.padded, (self.losses, roots, roots * self.weights))
+        return checks.run(_sampling_variance, *rows, number("n", n, above=0), number("beta", beta))
 
 
 def importance_weighted(losses: Any, weights: Any, *, mask: Any = None, level: float = 0.95) -> Risk:
@@ -190,19 +194,16 @@ def target_variance(losses: Any, n: Any, *, probabilities: Any = None) -> Array:
 
     The expectation is over the given `losses`: a large sample, or quadrature nodes with their `probabilities`.
     """
-    return _Losses(losses, None).sampling_variance(weighted_mean, n, probabilities)
+    return _Losses(losses, None).sampling_variance(n, probabilities, 0.0)
 
 
 def importance_weighted_variance(losses: Any, weights: Any, n: Any, *, probabilities: Any = None) -> Array:
     """E_source[(ℓw − R)²] / n, with the expectation taken as in `target_variance`."""
-    return _Losses(losses, weights).sampling_variance(weighted_mean, n, probabilities)
+    return _Losses(losses, weights).sampling_variance(n, probabilities, 0.0)
 
 
 def control_variate_variance(
     losses: Any, weights: Any, n: Any, beta: Any = None, *, probabilities: Any = None
 ) -> Array:
     """E_source[(ℓw − β(w − 1) − R)²] / n, for the best β or a given one. Estimating β from the n rows adds to it."""
-    given = _Losses(losses, weights)
-    return given.sampling_variance(
-        controlled_mean, n, probabilities, beta=given.checks.number("beta", beta, given.dtype)
-    )
+    return _Losses(losses, weights).sampling_variance(n, probabilities, beta)

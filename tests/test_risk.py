@@ -69,3 +69,13 @@ def test_the_variance_formulas_match_closed_forms_and_simulation():
     given = jax.jit(jax.vmap(lambda x: risk.control_variate(1 + x**2, jnp.exp(-1.5 * x**2) * 2, 1.0).value))(x)
     assert given.var() == pytest.approx(float(risk.control_variate_variance(**quadrature, beta=1.0)), rel=0.04)
     assert controlled < plain / 5
+
+
+def test_the_variance_formulas_take_a_quadrature_whose_weights_overflow_float32():
+    nodes, masses = np.polynomial.hermite_e.hermegauss(200)
+    weights = np.exp(nodes**2 / 2 * (1 - 1 / 1.2**2)) / 1.2
+    assert weights.max() > 1e40
+    expected = 1 / (1.2 * (2 - 1.2**2) ** 0.5) - 1  # Var(w) between two centred normals
+    assert risk.importance_weighted_variance(np.ones(200), weights, 1, probabilities=masses) == pytest.approx(
+        expected, rel=1e-4
+    )

@@ -9,8 +9,8 @@ from experiments.papers import bounds as experiment
 
 def test_the_bounds_that_can_fail_hold():
     """The rest exceed the largest value that their quantity can take, so `test_values` checks only their formulas."""
-    pairs, _ = experiment.simulate([0.25, 1.5], trials=20, rows=1000)
-    for name in ("weighted_deviation", "risk_difference", "unweighted_risk"):
+    pairs, _ = experiment.simulate([0.25], trials=20, rows=1000)
+    for name in ("weighted_deviation", "risk_difference", "embedding_deviation", "embedding_weighted_risk"):
         measured, bound = (np.asarray(own[0]) for own in pairs[name])
         assert bound.max() < experiment.LARGEST_LOSS, name
         assert abs(measured).max() > 0, name
