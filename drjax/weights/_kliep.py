@@ -27,7 +27,6 @@ BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
 _SEARCH_STEPS = 10
 _UNUSED = -1e30
-_WORST_ROW = 8.0  # the most log likelihood that one held-out row can cost a bandwidth
 
 
 @pytree
@@ -97,8 +96,9 @@ def _choose_bandwidth(
         return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)
 
     source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
-    likelihoods = jnp.fmax(target_logs, jnp.nanmax(target_logs, axis=0) - _WORST_ROW) @ target.shares
-    best = jnp.argmax(likelihoods)
+    # A row with a wild cell is far from every centre, and would call for the widest kernel on its own.
+    counted = target.shares * (abs(target.x) < samples.reach).all(axis=1)
+    best = jnp.argmax(jnp.fmax(target_logs @ counted, -jnp.inf))
     source_chance = source_ratios[best] / (1 + source_ratios[best])
     return best, held_out_strength(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
 
