@@ -8,12 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from drjax._base.arithmetic import normalized, safe_divide
+from drjax._base.copies import merge_copies
 from drjax._base.pytrees import pytree, take
 
 PILOT_ROWS = 16384
 _GOLDEN_STEP = (5**0.5 - 1) / 2
-_MOST_COPIES = 32  # a row that occurs more often is taken to be a common case, not a copy
-_NATURAL_SHARE = 0.05
 
 
 @pytree
@@ -107,32 +106,12 @@ def thin(weights: Array, draws: Draws, tickets: Array | None = None) -> tuple[Ar
     return index, first * take(jax.ops.segment_sum(each, run, PILOT_ROWS), run)
 
 
-def _merge_copies(x: Array, labels: Array, weights: Array) -> Array:
-    """Hand each set of copies' weight to the first of them, in sorted rows. Then no copy can leak into a fit.
-
-    In a discrete table equal rows are independent draws, and stay apart. It shows in equal rows with unequal labels.
-    """
-    present = weights[1:] > 0
-    twin, agree = (x[1:] == x[:-1]).all(axis=1) & present, labels[1:] == labels[:-1]
-    first = jnp.concatenate([jnp.ones(1, bool), ~(twin & agree)])
-    run = jnp.cumsum(first, dtype=jnp.int32) - 1
-    total, size = take(jax.ops.segment_sum(jnp.stack([weights, jnp.ones_like(weights)], axis=1), run, len(x)), run).T
-    others = present & ~twin
-    tallies = jnp.stack([twin & ~agree, others & agree, others, first[1:] & (size[1:] > 1)])
-    disagreeing, agreeing, pairs, sets = tallies.sum(axis=1, dtype=x.dtype)
-    natural = disagreeing * agreeing > _NATURAL_SHARE * pairs * jnp.minimum(sets, (pairs - agreeing) / 2)
-    return jnp.where(natural | (size > _MOST_COPIES), weights, first * total)
-
-
 def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 0) -> tuple[Array, Array]:
     """The order of a `Subsample`, and the weights in that order, with copies merged.
 
     The first `split` rows are arranged among themselves, and so are the rest.
     """
-    x, labels = lax.stop_gradient((x, labels))
-    along = jnp.where(weights > 0, draws.project(x), jnp.inf)
-    _, labels, order = lax.sort((along, labels, jnp.arange(len(x), dtype=jnp.int32)), num_keys=2)
-    weights = _merge_copies(take(x, order), labels, take(weights, order))
+    order, weights = merge_copies(x, labels, weights, draws.project(x))
     # Steps of the golden ratio round a circle are evenly spread wherever one stops.
     kept, late = weights > 0, order >= split
     ranks = jnp.cumsum(jnp.stack([kept & late, kept & ~late]), axis=1, dtype=x.dtype)

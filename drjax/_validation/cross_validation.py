@@ -12,10 +12,12 @@ from jax import Array
 from drjax import losses, risk
 from drjax._base.arithmetic import equal_shares, normalized
 from drjax._base.batching import python_map
+from drjax._base.copies import originals
 from drjax._base.programs import run
 from drjax._base.pytrees import bind, pytree, take
 from drjax._base.results import Info, Risk
-from drjax._base.sampling import Sample
+from drjax._base.sampling import Sample, draw
+from drjax._base.scaling import fit_scaler
 from drjax._inputs.arrays import as_array, beside, float_type, is_traced, namespace, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, choice, normal_quantile
 from drjax._inputs.tables import Table, find_origin, zero_origin
@@ -57,17 +59,24 @@ class Search:
 
 
 def estimate_risk(
-    estimator: str, losses: Array, weights: Array, folds: Array, beta: Array | None = None
+    estimator: str, losses: Array, weights: Array, folds: Array, beta: Array | None = None, groups: Array | None = None
 ) -> tuple[Array, Array]:
     """A weighted mean of one setting's held-out losses, and its standard error."""
     shares = equal_shares(folds.any(axis=0), losses.dtype)
     if estimator != "control_variate":
         value, influence = ESTIMATORS[estimator](losses, weights, shares)
-        return value, risk.standard_error(influence, shares)
+        return value, risk.standard_error(influence, shares, groups=groups)
     # Normalised weights average exactly 1 over the pooled folds, so the correction only acts fold by fold.
     terms = jax.vmap(lambda own: risk.controlled_mean(losses, weights, own, beta)[1])(equal_shares(folds, losses.dtype))
     terms = (equal_shares(folds.T, losses.dtype).T * terms).sum(axis=0)
-    return shares @ terms, risk.standard_error(terms, shares, 1 + len(folds) * (beta is None))
+    return shares @ terms, risk.standard_error(terms, shares, 1 + len(folds) * (beta is None), groups)
+
+
+def _random_folds(x: Array, y: Array, mask: Array, key: Array, folds: int) -> tuple[Array, Array]:
+    """Folds in which a row's copies follow it, and for each row the position of its original."""
+    x = fit_scaler(x, equal_shares(mask, x.dtype))(x)
+    first = originals(x, y.reshape(len(y), -1).sum(axis=1), mask, draw(key).project(x))
+    return deal_folds(mask & (first == jnp.arange(len(x))), key, folds)[:, first], first
 
 
 def _estimate(
@@ -75,6 +84,7 @@ def _estimate(
     weights: Array,
     folds: Array,
     beta: Array | None,
+    groups: Array | None,
     rows: tuple[Array, ...],
     key: Array,
     estimator: str,
@@ -82,7 +92,9 @@ def _estimate(
 ) -> Risk:
     """For the estimates that look at the target, `rows` are x, y, the target's rows and their weights."""
     if estimator in ESTIMATORS:
-        estimates = jax.vmap(lambda losses: estimate_risk(estimator, losses, weights, folds, beta))(found.losses)
+        estimates = jax.vmap(lambda losses: estimate_risk(estimator, losses, weights, folds, beta, groups))(
+            found.losses
+        )
     else:
         x, y, target = rows[0], rows[1], Sample(rows[2], normalized(rows[3]))
         by_labels = estimator == "pseudo_label"
@@ -147,15 +159,14 @@ def _cross_validate(
         table.padded_weight(size, dtype) > 0,
         *(pad(own, size, dtype=dtype) for own in (y, weights)),
     )
+    origin, groups = find_origin(table, dtype), None
+    centred = origin.subtract(table, size, width)
     if np.ndim(folds) == 0:
-        folds = run(deal_folds, kept, key, folds=check_fold_count(folds, rows))
+        folds, groups = run(_random_folds, centred, padded_y, kept, key, folds=check_fold_count(folds, rows))
     else:
         folds = check_folds(checks, folds, rows)
-        mask = (
-            folds.any(axis=0) & (True if mask is None else mask)
-            if callable(estimator) and (is_traced(folds) or not folds.any(axis=0).all())
-            else mask
-        )
+        if callable(estimator) and (is_traced(folds) or not folds.any(axis=0).all()):
+            mask = folds.any(axis=0) & (True if mask is None else mask)
         folds = pad(folds.T, size).T & kept
     if jit:
         plain = zero_origin(width, dtype)
@@ -180,15 +191,14 @@ def _cross_validate(
     else:
         both: tuple[Any, ...] = ()
         if target is not None:
-            origin = find_origin(table, dtype)
             both = (
-                origin.subtract(table, size, width),
+                centred,
                 padded_y,
                 origin.subtract(target, target_size, width),
                 target.padded_weight(target_size, dtype),
             )
         estimates = run(
-            _estimate, found, padded_weights, folds, beta, both, key, estimator=estimator, quantile=quantile
+            _estimate, found, padded_weights, folds, beta, groups, both, key, estimator=estimator, quantile=quantile
         )
     result = checks.void(CrossValidation(estimates, scores, row_losses, found.info))
     warn_unless_converged("A fit in cross-validation", result.info, "Call the learner on its own to see why.")
@@ -215,7 +225,8 @@ def cross_validate(
 
     Args:
         learner: Called as `learner(x, y, weights=..., mask=...)`. Fix its settings with `functools.partial`.
-        folds: A number of random folds; masks from `drjax.folds`, or your own; or one fold number per row.
+        folds: A number of random folds, which keep copies of a row together; masks from `drjax.folds`, or your own; or
+            one fold number per row.
         estimator: A function of `drjax.risk` or its name; "pseudo_label"; or your own function of (losses, weights),
             which gets `mask=` if rows are left out, and returns a number or a `Risk`. The control variate is applied
             within each fold, with a given `beta` or its own. "augmented" applies the outcome model to the losses.

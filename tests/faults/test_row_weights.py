@@ -182,3 +182,18 @@ def test_a_subgroups_weights_have_a_light_tail():
     values = np.random.default_rng(0).lognormal(0, 0.15, 1000) * np.where(np.arange(1000) < 30, 100, 1)
     assert weights.pareto_tail_index(values) < 0.5
     assert_allclose(weights.pareto_smooth(values), values / values.mean(), rtol=1e-5)
+
+
+def test_copies_dont_leak_through_cross_validation():
+    noise = np.random.default_rng(0).normal(size=100)
+    once, twice = (
+        drjax.cross_validate(drjax.learners.tree, np.tile(X[:100], (n, 1)), np.tile(noise, n)).risk for n in (1, 2)
+    )
+    assert once.value > 1.3
+    assert_allclose(jax.tree.leaves(twice), jax.tree.leaves(once), rtol=0.05)
+
+
+def test_labels_that_a_discrete_table_fixes_are_learned():
+    codes = np.random.default_rng(0).integers(30, size=600)
+    x, y = np.eye(30)[codes], np.sin(codes)
+    assert_allclose(drjax.fit(x, y, None).model(x), y, atol=0.01)
