@@ -6,7 +6,7 @@ DATA_OPTION := $(if $(DATA),--data "$(DATA)")
 .PHONY: test lint figures table experiments benchmark matrix
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

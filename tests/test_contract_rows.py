@@ -109,7 +109,7 @@ def test_fit_keeps_all_of_these_promises(name):
     weighted = fit(X, y, TARGET, sample_weight=TIMES, target_weight=TIMES)
     repeated = fit(np.repeat(X, TIMES, 0), np.repeat(y, TIMES), np.repeat(TARGET, TIMES, 0))
     assert rms(weighted.model(TARGET) - repeated.model(TARGET)) < 0.06 * np.std(plain.model(TARGET))
-    assert weighted.risk.value == pytest.approx(float(repeated.risk.value), rel=0.03)
+    assert weighted.risk.value == pytest.approx(float(repeated.risk.value), abs=0.3 * float(repeated.risk.stderr))
 
     x, target = np.r_[X, [[1e6, 0, 0, 0]]], np.r_[TARGET, [[0, -1e6, 0, 0]]]
     wild = fit(x, np.append(y, y[0]), target)

@@ -6,6 +6,7 @@ from jax import Array
 from drjax import risk
 from drjax._base.arithmetic import normalized
 from drjax._base.results import Risk
+from drjax._base.scaling import fit_labels
 from drjax._fit.imputation import flattened_shares
 from drjax._fit.trial import Trial
 from drjax._outcome.model import Belief
@@ -36,7 +37,8 @@ def target_risk(
     rows, masses, labels = trial.rows, trial.probes.shares, trial.labels
     flat, full, plain = flattened_shares(rows), normalized(rows.weights), trial.pilot.shares
     # In units of the mean loss, so that squares neither overflow nor vanish.
-    unit = 1 if loss.of_classes else abs(losses) @ plain + jnp.finfo(plain.dtype).eps ** 2 * labels.spread**loss.power
+    spread = labels.spread * fit_labels(rows.y, plain, real=True).spread  # labels aren't always standardised
+    unit = 1 if loss.of_classes else abs(losses) @ plain + jnp.finfo(plain.dtype).eps ** 2 * spread**loss.power
     found = belief.expected_loss(lambda *own: loss(*map(labels.restore, own)) / unit, scores, loss.of_classes)
     (expected, on_target), (doubt, target_doubt) = (jnp.split(own, [len(losses)]) for own in found)
     losses = losses / unit

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax import risk
-from drjax._base.arithmetic import equal_shares, safe_norm
+from drjax._base.arithmetic import equal_shares, normalized, safe_norm
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample, draw, subsample
 from drjax._outcome.model import cross_fit, fit_outcome
@@ -17,10 +17,11 @@ def augmented_risks(
 ) -> tuple[Array, Array]:
     """For each setting, the outcome model of its held-out losses, corrected by the weighted residuals."""
     shares = equal_shares(folds.any(axis=0), x.dtype)
+    focus = normalized(shares * weights)  # or the large losses far from the target would swamp the model
 
     def estimate(losses: Array) -> tuple[Array, Array]:
-        unit = abs(losses) @ shares + jnp.finfo(x.dtype).tiny
-        outcome, on_source = cross_fit(x, losses / unit, shares, key, None)
+        unit = abs(losses) @ focus + jnp.finfo(x.dtype).tiny
+        outcome, on_source = cross_fit(x, losses / unit, focus, key, None)
         value, stderr = risk.augmented_mean(
             losses / unit - on_source, weights, shares, outcome(target.x), target.shares
         )

@@ -16,6 +16,7 @@ from experiments.accuracy.suites import halves, trials_of
 from experiments.own_pick import own_pick
 
 Results = dict[str, Any]
+_NEW_ROWS = ", new target rows"
 
 
 def _linear(classes: bool) -> str:
@@ -40,12 +41,17 @@ def ours(trial: protocols.Trial, classes: bool) -> Results:
         "paper's method": trial.fit(_linear(classes), trial.weights(drjax.weights.kliep), selection="paper").model,
     }
     results: Results = {name: trial.score(model) for name, model in models.items()}
-    parts = [(trial.with_target(slice(side, None, 2)), trial.with_target(slice(1 - side, None, 2))) for side in (0, 1)]
-    unseen = [
-        other.score(given.fit(_linear(classes), given.weights(drjax.weights.auto)).model) for given, other in parts
-    ]
-    results["default, new target rows"] = np.average(unseen, 0, [len(other.split.x_target) for _, other in parts])
     return results | {"risk: default": _interval(trial, default), "risk: auto": _interval(trial, auto)}
+
+
+def new_rows(trial: protocols.Trial, classes: bool) -> Results:
+    """Each half of the target, scored by fits that saw only the other. The target sets the baseline's scale too."""
+    parts, scores = [trial.with_target(slice(side, None, 2)) for side in (0, 1)], []
+    for given, other in (parts, parts[::-1]):
+        result = given.fit(_linear(classes), given.weights(drjax.weights.auto))
+        scores.append([other.score(model) for model in (result.model, result.unweighted)])
+    default, unweighted = np.average(scores, 0, [len(other.split.x_target) for other in parts[::-1]])
+    return {"default" + _NEW_ROWS: default, "unweighted" + _NEW_ROWS: unweighted}
 
 
 def peer_weights(trial: protocols.Trial, classes: bool) -> Results:
@@ -77,7 +83,7 @@ def papers_learners(trial: protocols.Trial, classes: bool) -> Results:
 
 
 PARTS: dict[str, Callable[[protocols.Trial, bool], Results]] = {
-    part.__name__: part for part in (ours, users_pick, peer_weights, papers_learners)
+    part.__name__: part for part in (ours, new_rows, users_pick, peer_weights, papers_learners)
 }
 
 
@@ -96,18 +102,18 @@ def run_data_set(arguments: argparse.Namespace, problem: tuple[str, str]) -> dic
 
 
 def report_losses(title: str, suite: str, found: dict[str, dict[str, np.ndarray]]) -> None:
-    methods = [method for method in next(iter(found.values())) if method != "unweighted" and "risk" not in method]
-    ratios = {
-        method: {name: own[method].mean(axis=0) / own["unweighted"].mean(axis=0) for name, own in found.items()}
-        for method in methods
-    }
+    methods = [method for method in next(iter(found.values())) if not method.startswith(("unweighted", "risk"))]
+
+    def ratio(own: dict[str, np.ndarray], method: str) -> np.ndarray:
+        return own[method].mean(axis=0) / own["unweighted" + _NEW_ROWS * method.endswith(_NEW_ROWS)].mean(axis=0)
+
+    ratios = {method: {name: ratio(own, method) for name, own in found.items()} for method in methods}
     rows = []
     for method, own in ratios.items():
         worst = max(own, key=lambda name: own[name][0])
-        means = [
-            store.geometric_mean([own.get(name, [np.nan] * 2) for name in half]) for half in halves(suite).values()
-        ]
-        rows.append([method, *(mean[0] for mean in means), f"{own[worst][0]:.3f} {worst}", means[-1][1]])
+        means = [store.geometric_mean([own.get(name, [np.nan])[0] for name in half]) for half in halves(suite).values()]
+        # A plain mean, because an error rate can be zero.
+        rows.append([method, *means, f"{own[worst][0]:.3f} {worst}", np.mean([pair[1] for pair in own.values()])])
     store.report(f"{title}-{suite}", ["method", *halves(suite), "worst", "RMSE or error rate"], rows)
     shown = methods[:5]
     store.report(
@@ -143,7 +149,9 @@ def main() -> None:
     datasets.add_data_option(parser)
     parser.add_argument("--suites", default="ABC")
     parser.add_argument("--half", choices=list(halves("A")), default="all")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:3], help="papers_learners goes alone")
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1], help="papers_learners goes alone"
+    )
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()

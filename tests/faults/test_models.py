@@ -22,7 +22,8 @@ def test_a_loss_given_as_a_function_is_in_the_callers_units():
     def own(y, scores):
         return (y - scores) ** 2
 
-    named, *others = (drjax.fit(X, 100 * Y + 5, TARGET, loss=loss) for loss in ("squared", losses.squared, own))
+    fit = partial(drjax.fit, X, 100 * Y + 5, TARGET, selection="reweighting")  # no labels are imputed for an own loss
+    named, *others = (fit(loss=loss) for loss in ("squared", losses.squared, own))
     for result in others:
         assert_allclose(jax.tree.leaves(result.risk), jax.tree.leaves(named.risk), rtol=1e-4)
         assert "on the target" in str(result)
@@ -119,7 +120,7 @@ def test_regressors_of_positive_labels_work(base, offset):
     assert np.mean((predictions - y_target) ** 2) < 1.02 * np.mean((base.fit(X, y).predict(TARGET) - y_target) ** 2)
 
 
-@pytest.mark.parametrize("scale", [1e12, 1e-9])
+@pytest.mark.parametrize("scale", [1e12, 1e-9, 1e-15])
 def test_the_callers_regressor_carries_the_labels_scale(scale):
     plain, scaled = (DoublyRobustRegressor(LinearRegression()).fit(X, own * Y, X_target=TARGET) for own in (1, scale))
     assert_allclose(scaled.predict(TARGET) / scale, plain.predict(TARGET), atol=1e-3)
