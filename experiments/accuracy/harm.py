@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--suites", default="ABC")
     parser.add_argument("--half", choices=list(halves("A")), default="all")
     parser.add_argument(
-        "--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1], help="papers_learners goes alone"
+        "--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1], help="the last goes alone"
     )
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--processes", type=int, default=1)
