@@ -149,9 +149,7 @@ def main() -> None:
     datasets.add_data_option(parser)
     parser.add_argument("--suites", default="ABC")
     parser.add_argument("--half", choices=list(halves("A")), default="all")
-    parser.add_argument(
-        "--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1], help="the last goes alone"
-    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1], help="the last goes alone")
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()

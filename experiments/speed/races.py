@@ -32,7 +32,7 @@ def race(
     times, scores = [], []
     for seed in SEEDS:
         data = timing.problem(rows, 10, seed)
-        answers = [side(*data) for side in (ours, theirs)]
+        answers = [side(*data) for side in (theirs, ours)][::-1]  # importing skada makes JAX compile again
         times.append([timing.warm_seconds(partial(side, *data), 0.7) for side in (ours, theirs)])
         scores.append([quality(np.asarray(answer, float), *data) for answer in answers] if quality else [0, 0])
     (own, other), (own_score, other_score) = np.mean(times, axis=0), np.mean(scores, axis=0)
