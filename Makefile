@@ -15,10 +15,11 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 figures: .venv/dev
+	$(BIN)/python -m experiments.papers.headline
 	$(BIN)/python -m experiments.papers.synthetic
 	$(BIN)/python -m experiments.papers.bounds
 	$(BIN)/python -m experiments.papers.control_variates
-	$(BIN)/python -m paper_figures synthetic bounds control_variates walkthrough
+	$(BIN)/python -m paper_figures headline synthetic bounds control_variates walkthrough
 
 table: .venv/dev
 	$(BIN)/python -m experiments.papers.table $(DATA_OPTION)

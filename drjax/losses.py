@@ -1,35 +1,39 @@
 """Losses per row, as functions of labels and raw scores. Binary labels are −1/+1 or 0/1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drjax._base.pytrees import Bound, bind, pytree, static
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import choice
 
-__all__ = ["absolute", "error", "hinge", "log", "squared"]
+__all__ = ["absolute", "error", "hinge", "huber", "log", "poisson", "quantile", "squared"]
 
-LossFunction = Callable[[Any, Any], Array]
+LossFunction = Callable[..., Array]
 
 
-@dataclass(frozen=True)
+@pytree
 class Loss:
-    """A loss, and what `fit` has to know about it.
+    """A loss with its settings, and what `fit` has to know about it.
 
     Attributes:
         title: Its mean, in words.
-        power: Its unit, as a power of the labels' unit. It is 0 for the losses of classes.
+        power: Its unit, as a power of the labels' unit. It is 0 for the losses of classes, and None for a loss that
+            needs its labels whole, or whose scores aren't estimates of their mean.
         counts_mistakes: Whether it is 0 or 1, so that its mean is at most 1 and many models tie.
+        logarithmic: Whether a score is the logarithm of a label's mean.
     """
 
-    function: LossFunction
-    title: str
-    power: int
-    counts_mistakes: bool = False
+    function: Bound
+    title: str = static(default="loss")
+    power: int | None = static(default=None)
+    counts_mistakes: bool = static(default=False)
+    logarithmic: bool = static(default=False)
 
     @property
     def of_classes(self) -> bool:
@@ -37,11 +41,18 @@ class Loss:
 
     @property
     def name(self) -> Any:
-        """What a `Model` keeps: a name from this module, or the caller's own function."""
-        return self.function.__name__ if self in _NAMED.values() else self.function
+        """A name from this module, or the caller's own function."""
+        function, options = self.function.unpack()
+        return _name_of(function) or (self.function if options else function)
+
+    def using(self, **options: Any) -> "Loss":
+        return replace(self, function=bind(self.function, **options))
 
     def __call__(self, y: Any, scores: Any) -> Array:
-        per_row = self.function(y, scores)
+        try:
+            per_row = jnp.asarray(self.function(y, scores))
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise ValueError("loss can't be traced. Write it in jax.numpy, with jnp.where for each `if`.") from error
         if per_row.shape != (len(scores),):
             raise ValueError(f"loss gave shape {per_row.shape}. Return one loss for each row.")
         return per_row
@@ -50,9 +61,13 @@ class Loss:
 _NAMED: dict[str, Loss] = {}
 
 
-def _loss(title: str, power: int, counts_mistakes: bool = False) -> Callable[[LossFunction], LossFunction]:
+def _name_of(function: Any) -> str | None:
+    return next((name for name, known in _NAMED.items() if known.function.unpack()[0] is function), None)
+
+
+def _loss(title: str, **traits: Any) -> Callable[[LossFunction], LossFunction]:
     def register(function: LossFunction) -> LossFunction:
-        _NAMED[function.__name__] = Loss(function, title, power, counts_mistakes)
+        _NAMED[function.__name__] = Loss(bind(function), title, **traits)
         return function
 
     return register
@@ -89,6 +104,31 @@ def absolute(y: Any, scores: Any) -> Array:
     return abs(_residuals(y, scores)).mean(axis=1)
 
 
+@_loss("Huber loss")
+def huber(y: Any, scores: Any, delta: Any = 1.0) -> Array:
+    """½ (y − f)² up to `delta`, which is in the labels' units, and linear beyond."""
+    sizes = abs(_residuals(y, scores))
+    inside = jnp.minimum(sizes, jnp.asarray(delta, sizes.dtype))
+    return (inside * (sizes - inside / 2)).mean(axis=1)
+
+
+@_loss("pinball loss")
+def quantile(y: Any, scores: Any, quantile: Any = 0.5) -> Array:
+    """The pinball loss, which is least where f is that `quantile` of y."""
+    residuals = _residuals(y, scores)
+    return (residuals * (jnp.asarray(quantile, residuals.dtype) - (residuals < 0))).mean(axis=1)
+
+
+@_loss("half Poisson deviance", logarithmic=True)
+def poisson(y: Any, scores: Any) -> Array:
+    """exp(f) − y f + y log y − y, for counts or amounts y ≥ 0. The score f is the logarithm of their mean."""
+    scores = _floats(scores)
+    y = jnp.asarray(y, scores.dtype).reshape(scores.shape)
+    # In terms of the log ratio, large counts lose no digits.
+    excess = scores - jnp.log(y + (y == 0))
+    return (y * (jnp.expm1(excess) - excess) + (y == 0) * jnp.exp(excess)).reshape(len(scores), -1).mean(axis=1)
+
+
 @_loss("log loss", power=0)
 def log(y: Any, scores: Any) -> Array:
     """−log p(y), from logits of shape (rows,) or (rows, classes)."""
@@ -117,5 +157,10 @@ def get(loss: str | LossFunction, *, of_classes: bool = False) -> Loss:
         return loss
     if not callable(loss):
         return choice("loss", loss, _NAMED)
-    own = Loss(loss, "loss", power=0 if of_classes else 2)
-    return next((known for known in _NAMED.values() if known.function is loss), own)
+    name = _name_of(bind(loss).unpack()[0])
+    return replace(_NAMED[name], function=bind(loss)) if name else Loss(bind(loss), power=0 if of_classes else None)
+
+
+def of_model(model: Any) -> Loss:
+    """The loss that a model names, which is the squared loss if it names none."""
+    return get(getattr(model, "criterion", None) or getattr(model, "loss", "squared"))

@@ -7,11 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from drjax._inputs.arrays import as_array
-from drjax._inputs.checks import Checks, normal_quantile
+from drjax._inputs.checks import Checks, choice, normal_quantile
 from drjax.diagnostics import Balance
+from drjax.simulate._study import METHOD, TRIAL, VALUE
 from drjax.weights import effective_sample_size
 
-__all__ = ["balance", "selection_path", "sweep", "weights"]
+__all__ = ["balance", "selection_path", "study", "sweep", "weights"]
+
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -51,7 +54,7 @@ def balance(source: Any, ax: Axes | None = None, *, columns: int = 20) -> Axes:
     ax.hlines(heights, before, after, color="0.7")
     ax.plot(before, heights, "o", markerfacecolor="white", color="C1", label="before weighting")
     ax.plot(after, heights, "o", color="C0", label="after weighting")
-    ax.set_yticks(heights, [str(found.columns[column]) for column in shown], parse_math=False, usetex=False)
+    ax.set_yticks(heights, [str(found.columns[column]) for column in shown], **_AS_TEXT)
     ax.set(xlabel="target mean − source mean, in standard deviations", ylim=(-0.7, len(shown) - 0.3))
     ax.legend()
     return ax
@@ -77,6 +80,19 @@ def selection_path(source: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _band(ax: Axes, x: Any, band: np.ndarray, **style: Any) -> Any:
+    """A line through the middle of three rows, shaded between the other two."""
+    style.setdefault("marker", ".")
+    (line,) = ax.plot(x, band[1], **style)
+    ax.fill_between(x, band[0], band[2], color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def _limits(means: np.ndarray, terms: np.ndarray, level: float) -> np.ndarray:
+    """From each trial's influence on each mean, as (means, trials). A failed trial leaves a gap."""
+    return means + np.outer([-1, 0, 1], normal_quantile(level) * terms.std(axis=1) / max(terms.shape[1] - 1, 1) ** 0.5)
+
+
 def sweep(x: Any, values: Any = None, ax: Axes | None = None, *, level: float = 0.95, **style: Any) -> Axes:
     """The mean over trials of `values`, of shape (settings, trials), with a confidence band for that mean.
 
@@ -93,11 +109,76 @@ def sweep(x: Any, values: Any = None, ax: Axes | None = None, *, level: float = 
     if values.ndim != 2 or len(x) != len(values):
         raise ValueError(f"x and values have shapes {x.shape} and {values.shape}. Pass values as (settings, trials).")
     x = x.reshape(len(x), -1).mean(axis=1)
-    order, trials = np.argsort(x), values.shape[1]
-    reach = normal_quantile(level) * values.std(axis=1) / np.sqrt(max(trials - 1, 1))
-    band = (values.mean(axis=1) + np.outer([-1, 0, 1], reach))[:, order]
-    low, mean, high = np.exp(band) if ratios else band
-    style.setdefault("marker", ".")
-    (line,) = ax.plot(x[order], mean, **style)
-    ax.fill_between(x[order], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    band = _limits(values.mean(axis=1), values, level)[:, np.argsort(x)]
+    _band(ax, np.sort(x), np.exp(band) if ratios else band, **style)
+    return ax
+
+
+def _draw_methods(ax: Axes, table: Any, x: str, value: str, baseline: Any, level: float, colors: dict[Any, str]) -> Any:
+    trials = table.pivot(index=[METHOD, x], columns=TRIAL, values=value).astype(float)
+    numeric = table[x].dtype.kind in "iuf"
+    settings = np.sort(table[x].unique()) if numeric else table[x].unique()
+    places, lines = settings if numeric else np.arange(len(settings)), {}
+    for method in table[METHOD].unique():
+        terms = trials.xs(method, level=0).reindex(list(settings)).to_numpy()
+        means = terms.mean(axis=1)
+        if baseline is not None:
+            paired = trials.xs(baseline, level=0).reindex(list(settings)).to_numpy()
+            means = means / paired.mean(axis=1)
+            terms = (terms - means[:, None] * paired) / paired.mean(axis=1, keepdims=True)
+        style = {"color": "black", "linestyle": ":", "marker": ""} if method == baseline else {"color": colors[method]}
+        lines[method] = _band(ax, places, _limits(means, terms, level), label=str(method), **style)
+    if not numeric:
+        ax.set_xticks(places, map(str, settings), **_AS_TEXT)
+    ax.set_xlabel(x, **_AS_TEXT)
+    return lines
+
+
+def study(
+    table: Any,
+    x: str | None = None,
+    value: str | None = None,
+    ax: Any = None,
+    *,
+    baseline: Any = None,
+    level: float = 0.95,
+) -> Any:
+    """Each method's mean over the trials of a `simulate.study` frame, with a confidence band for that mean.
+
+    There is a panel for each combination of the other axes' values. One panel gives its axes, and several an array.
+
+    Args:
+        x: The axis to run along. The default is the last that varies.
+        value: The column to draw. The default is the first.
+        baseline: A method by whose mean the others' are divided. The bands then pair the trials.
+    """
+    columns = list(getattr(table, "columns", ()))
+    if METHOD not in columns or TRIAL not in columns:
+        raise ValueError(f"table has no columns {METHOD!r} and {TRIAL!r}. Pass a frame from drjax.simulate.study.")
+    grid, values = columns[: columns.index(METHOD)], columns[columns.index(TRIAL) + 1 :]
+    varying = [name for name in grid if table[name].nunique(dropna=False) > 1]
+    x, value = x or (varying or grid or [TRIAL])[-1], value or (values or [VALUE])[0]
+    methods = {method: f"C{index}" for index, method in enumerate(table[METHOD].unique())}
+    choice("x", x, dict.fromkeys(grid))
+    choice("value", value, dict.fromkeys(values))
+    if baseline is not None:
+        choice("baseline", baseline, methods)
+    others = [name for name in varying if name != x]
+    panels = list(table.groupby(others, sort=False, dropna=False)) if others else [((), table)]
+    if ax is None:
+        across = table[others[-1]].nunique(dropna=False) if others else 1
+        down = -(-len(panels) // across)
+        ax = plt.subplots(down, across, figsize=(2 + 3 * across, 3.6 * down), sharey=True, layout="constrained")[1]
+    if np.size(ax) < len(panels):
+        raise ValueError(
+            f"The axes {others} make {len(panels)} panels. Pass as many axes, or select rows of the table."
+        )
+    lines: dict[Any, Any] = {}
+    for own, (setting, part) in zip(np.ravel(ax), panels, strict=False):
+        lines |= _draw_methods(own, part, x, value, baseline, level, methods)
+        own.set_title(", ".join(f"{name} = {at}" for name, at in zip(others, setting, strict=True)), **_AS_TEXT)
+    first = np.ravel(ax)[0]
+    first.set_ylabel(value if baseline is None else f"{value} / that of {baseline}", **_AS_TEXT)
+    for text in first.legend(lines.values(), map(str, lines)).get_texts():
+        text.set(**_AS_TEXT)
     return ax

@@ -15,19 +15,17 @@ NAMES = {
 
 def variances() -> Figure:
     found = store.load("variances")
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(10, 4.2))
     levels, ratios = figure.subplots(1, 2)
     deviations = found["deviations"]
     for name, formula in found["formula"].items():
         label, color = NAMES[name]
-        levels.plot(deviations, formula, color=color, label=label)
-        levels.plot(deviations, found["simulated"][name], "o", color=color, markersize=4)
-    levels.set(
-        yscale="log", ylabel="mean squared error of the risk estimate", title="Formulas (lines) and simulation (dots)"
-    )
+        levels.plot(deviations, formula, color=color, label=f"{label}, formula")
+        levels.plot(deviations, found["simulated"][name], "o", color=color, markersize=4, label=f"{label}, simulated")
+    levels.set(yscale="log", ylabel="mean squared error of the risk estimate", title="Sampling variance")
     for kind, style, label in (
-        ("formula", "-", "formula, with the best β"),
-        ("simulated", "o", "simulation, with β estimated"),
+        ("formula", "-", r"formula, with the best $\beta$"),
+        ("simulated", "o", r"simulation, with $\beta$ estimated"),
     ):
         ratios.plot(
             deviations,
@@ -38,7 +36,9 @@ def variances() -> Figure:
         )
     ratios.axhspan(1, 1.6, color="0.92", label="the control variate loses")
     ratios.set(
-        ylabel="control variate / importance-weighted", ylim=(0, 1.6), title="Source N(0, 1), 40 rows, true weights"
+        ylabel="control variate / importance-weighted",
+        ylim=(0, 1.6),
+        title=r"Source $\mathcal{N}(0, 1)$, 40 rows, true weights",
     )
     for ax in (levels, ratios):
         ax.set_xlabel("target's standard deviation")
@@ -48,7 +48,7 @@ def variances() -> Figure:
 
 def selections() -> Figure:
     found = store.load("selections")
-    figure = Figure(figsize=(10, 7), layout="constrained")
+    figure = Figure(figsize=(10, 7))
     settings = (("line", "1-D", "target's variance"), ("plane", "2-D", "source's variance"))
     for axes, (setting, title, xlabel) in zip(figure.subplots(2, 2), settings, strict=True):
         variances = found[setting]["variances"]
@@ -58,13 +58,15 @@ def selections() -> Figure:
             best = np.array(found[setting][part].pop("best")[0])
             for name, (mean, stderr) in found[setting][part].items():
                 label, color = NAMES[name]
-                ax.errorbar(variances, mean - best, 1.96 * np.array(stderr), marker=".", color=color, label=label)
+                ax.plot(variances, mean - best, ".-", color=color, label=label)
+                limits = mean - best + np.outer([-1.96, 1.96], stderr)
+                ax.fill_between(variances, *limits, color=color, alpha=0.2, linewidth=0)
             ax.set(
                 xscale="log", xlabel=xlabel, ylabel="target risk above the best penalty's", title=f"{title}, {repeats}"
             )
             ax.set_xticks(variances, [f"{variance:g}" for variance in variances])
             ax.minorticks_off()
-    figure.axes[0].legend()
+    figure.axes[0].legend(title="selected by, with 95% bands")
     return figure
 
 

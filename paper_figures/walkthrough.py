@@ -17,7 +17,7 @@ def draw() -> None:
     names: dict[str, Any] = {}
     exec(re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[0], names)
     model = DoublyRobustRegressor().fit(names["X_source"], names["y_source"], X_target=names["X_target"])
-    figure = Figure(figsize=(14, 4.2), layout="constrained")
+    figure = Figure(figsize=(14, 4.2))
     for plot, ax in zip((plots.weights, plots.balance, plots.selection_path), figure.subplots(1, 3), strict=True):
         plot(model, ax)
     write(figure, "walkthrough")

@@ -60,7 +60,7 @@ def check_devices():
         model, found = drjax.learners.ridge(x, ratio), drjax.weights.gaussian(x, target)
         results = [model(target), model(target[0]), model.coef, found.values, found.ratio(x), found.outside]
         results += [
-            drjax.weights.flatten(found),
+            drjax.weights.flatten(found).values,
             drjax.risk.self_normalized(ratio, found).value,
             drjax.conformal.quantile(ratio, ratio, ratio),
         ]

@@ -61,6 +61,8 @@ ESTIMATORS = {
     "classifier": estimator_case(weights.classifier, "bandwidth", 2.0, kernel="gaussian", rank=16),
     "gaussian": estimator_case(weights.gaussian),
     "auto": estimator_case(weights.auto),
+    "neural": estimator_case(weights.neural, "learning_rate", 0.02, steps=20, hidden=(8,), folds=2),
+    "entropy": estimator_case(weights.entropy)._replace(other=0.4 * TARGET),
 }
 LEARNERS = {
     "ridge": learner_case(learners.ridge),
@@ -73,6 +75,8 @@ LEARNERS = {
     "gaussian_process": learner_case(learners.gaussian_process, kernel="matern"),
     "tree": learner_case(learners.tree, max_depth=3, min_leaf=4),
     "mlp": learner_case(learners.mlp, steps=20, hidden=(8,)),
+    "poisson": learner_case(lambda x, y, *rest: learners.glm(x, y**2, *rest)),
+    "quantile": learner_case(learners.glm, loss="quantile", quantile=0.7),
     "doubly_robust": learner_case(doubly_robust(functools.partial(learners.ridge, penalty=0.1), learners.ridge)),
 }
 

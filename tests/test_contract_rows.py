@@ -22,7 +22,7 @@ REGRESSORS = {
     "tree": {"max_depth": 3},
     "mlp": {"steps": 40, "hidden": (8,), "batch_size": 512},
 }
-LEARNERS = REGRESSORS | {"logistic": {}, "svm": {}}
+LEARNERS = REGRESSORS | {"logistic": {}, "svm": {}, "glm": {}}
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS.values(), ids=ESTIMATORS)
 
 

@@ -54,8 +54,8 @@ def each_block(function: Callable[..., Array], *arrays: Array, block_rows: int =
 
 def map_blocks(function: Callable[..., Any], *arrays: Array, block_rows: int = BLOCK_ROWS) -> Array:
     """`function(*arrays)` for a function that treats each row on its own."""
-    rows = len(arrays[0])
-    if rows <= _WHOLE_BLOCKS * block_rows:
+    rows = arrays[0].shape[0]
+    if jax.export.is_symbolic_dim(rows) or rows <= _WHOLE_BLOCKS * block_rows:
         return function(*arrays)
     stacked = each_block(function, *arrays, block_rows=block_rows)
     trailing = stacked.shape[2:]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, dataclass_transform
 
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
+ARRAYS = jax.Array, np.ndarray, np.generic
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -26,6 +28,11 @@ def pytree(cls: type[T]) -> type[T]:
 @pytree
 class _Static:
     value: Any = static()
+
+
+def is_instance(node: Any, module: str) -> bool:
+    """Whether `node` is a `Module` of a library that drjax doesn't depend on, and so never imports."""
+    return isinstance(node, getattr(sys.modules.get(module), "Module", ()))
 
 
 @pytree
@@ -46,10 +53,17 @@ class Bound:
         return function(*args, **(bound | options))
 
 
+def _is_whole(node: Any) -> bool:
+    # An Equinox module's Python floats are its settings, which it may branch on, and which mustn't be trained.
+    return isinstance(node, Bound) or is_instance(node, "equinox")
+
+
 def _wrap(leaf: Any) -> Any:
-    if isinstance(leaf, jax.Array | np.ndarray | np.generic | float | Bound):
+    if isinstance(leaf, float | Bound):
         return leaf
-    return bind(leaf) if _is_keyword_partial(leaf) else _Static(leaf)
+    if _is_keyword_partial(leaf):
+        return bind(leaf)
+    return jax.tree.map(lambda own: own if isinstance(own, ARRAYS) else _Static(own), leaf)
 
 
 def _is_keyword_partial(function: Any) -> bool:
@@ -63,7 +77,7 @@ def bind(function: Any, /, **options: Any) -> Bound:
         options = earlier | options
     elif _is_keyword_partial(function):
         return bind(function.func, **(function.keywords | options))
-    return Bound(jax.tree.map(_wrap, (function, options), is_leaf=lambda node: isinstance(node, Bound)))
+    return Bound(jax.tree.map(_wrap, (function, options), is_leaf=_is_whole))
 
 
 def take(tree: T, index: Any) -> T:
@@ -83,7 +97,7 @@ def stack(trees: Sequence[T]) -> T:
     """Undoes `take`. Leaves that JAX can't hold, such as an untraceable model, go into arrays of objects."""
 
     def stacked(*leaves: Any) -> Any:
-        numeric = isinstance(leaves[0], jax.Array | np.ndarray | np.generic) and leaves[0].dtype != object
+        numeric = isinstance(leaves[0], ARRAYS) and leaves[0].dtype != object
         return jnp.stack(leaves) if numeric else np.array(leaves, object)
 
     return jax.tree.map(stacked, *trees)

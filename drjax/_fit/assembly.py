@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.arithmetic import by_row
 from drjax._base.batching import python_map
 from drjax._base.blocks import pad_rows
 from drjax._base.pytrees import pytree, static, take
@@ -65,12 +64,11 @@ class _WithOutcome:
     labels: Labels
 
     def __call__(self, x: Array) -> Array:
-        prior = self.linear(x)
-        return prior + self.share * by_row(self.familiarity(x), prior) * (self.labels.restore(self.outcome(x)) - prior)
+        return self.familiarity.blend(x, self.linear(x), self.labels.restore(self.outcome(x)), self.share)
 
 
 def _unwrapped(function: Any) -> Any:
-    return function.model if isinstance(function, CallersFit) else function
+    return function.model.model if isinstance(function, CallersFit) else function
 
 
 @pytree
@@ -104,11 +102,11 @@ def _is_its_coefficients(model: Any) -> bool:
 def _as_linear(function: Any) -> Linear | None:
     if not isinstance(function, CallersFit):
         return function if isinstance(function, Linear) else None
-    if not _is_its_coefficients(function.model):
+    if not _is_its_coefficients(function.model.model):
         return None
     own, prior = (
-        None if model is None else Linear(model.coef, model.intercept, model.intercept)
-        for model in (function.model, function.prior)
+        None if flat is None else Linear(flat.model.coef, flat.model.intercept, flat.model.intercept)
+        for flat in (function.model, function.prior)
     )
     return own if prior is None else jax.tree.map(jnp.subtract, own, prior)
 
@@ -143,7 +141,7 @@ def _blends(
 def assemble(
     final: Final,
     selection: Selection,
-    outcome: Outcome,
+    outcome: Any,
     extra: Any,
     labels: Labels,
     units: tuple[Scaler, Array],

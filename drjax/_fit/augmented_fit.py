@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drjax import losses
 from drjax._base.arithmetic import normalized
 from drjax._base.blocks import sum_blocks
 from drjax._base.results import Info
@@ -153,5 +154,9 @@ def augmented_fit(
     )
     warn_unless_converged("augmented_fit", info, "Raise the penalty, or flatten the weights.")
     return LinearModel(
-        function, Inputs(origin, scaler, None, pair.width, pair.columns), info, None, "log" if classes else "squared"
+        function,
+        Inputs(origin, scaler, None, pair.width, pair.columns),
+        info,
+        None,
+        losses.get("log" if classes else "squared"),
     )

@@ -19,6 +19,7 @@ from drjax._inputs.model import Inputs, map_features
 from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import Origin, Table, find_origin
 from drjax._inputs.warnings import warn_unless_converged
+from drjax._networks.options import has_own_network
 from drjax._survey.pair import Pair, pad_tables
 from drjax.folds import check_codes, check_folds
 from drjax.learners._train import Setup
@@ -87,7 +88,8 @@ def fit(
         x, y: The source rows and their labels.
         x_target: The target rows. None gives the tuned unweighted model.
         learner: "auto" for the best predictions, linear or not, with `classes=` if the labels are classes; a name from
-            `drjax.learners`; or a function with a learner's signature.
+            `drjax.learners`; a Flax NNX or Equinox module; or a function with a learner's signature. With either of
+            the last two, a row may be an image or a sequence, which is left in its own units.
         weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
         key: A JAX key for folds and centres. None is a fixed key.
         selection: "evidence" blends the unweighted model, its corrections and the weighted model, and keeps the first
@@ -98,7 +100,9 @@ def fit(
         penalties, correction_penalties: The grids of steps 1 and 3, from weak to strong, for standardised data.
         folds: A number of folds; masks from `drjax.folds`; or one fold number per row.
         loss: The loss that tunes the model and that `risk` estimates: a name from `drjax.losses`, or a function of
-            (y, scores). The default is "squared", or "log" for logistic regression and "error" for the SVM.
+            (y, scores). The default is "squared", or "log" for logistic regression and "error" for the SVM. "glm"
+            also trains in it. It and your own learner get their labels whole, unless the loss is "squared" or
+            "absolute".
         level: The coverage of `risk`'s interval.
         sample_weight, target_weight: The rows' own weights, such as survey weights. They apply in every step, and
             count once: the shift is measured from the weighted source to the weighted target.
@@ -120,33 +124,36 @@ def fit(
     key = options.pop("key", key) if is_built_in(function) else key
     if no_target:
         x_target, target_mask, target_weight = x, mask, sample_weight
-    pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)
+    any_shape = has_own_network(options) or (callable(function) and not is_built_in(function))
+    pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights, any_shape)
     checks, dtype, kept = pair.checks, pair.dtype, pair.source.mask
     pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, kept)
     folds, fold = _read_folds(pair, folds)
     tables, y = _mapped(pair, features), checks.array("y", y)
-    setup = Setup(checks, dtype, *tables[0].x.shape)
+    setup = Setup(checks, dtype, pair.rows, tables[0].x.shape[1], pair.row_shape)
     plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, (y, kept))
     if plan.role is Role.IMPUTES and not (standardize and selection == "evidence"):
         plan = plan._replace(role=Role.RISK_ONLY)
     if plan.role is Role.PREDICTS and selection != "evidence":
         raise ValueError(f'selection is {selection!r}, which has no meaning for learner="auto". Drop one of the two.')
-    y = checks.labels(y, pair.rows, kept, plan.classes, dtype)
+    y = setup.labels(y, kept, plan.classes, plan.check_labels)
     found, overlap = uniform_weights(pair) if no_target else resolve_weights(pair, weights, key)
 
-    origin, (source, target) = _padded(pair, tables, plan, standardize)
+    # The cells of an image or a sequence share their unit.
+    scaled = bool(standardize) and not pair.row_shape, bool(standardize) and not plan.whole_labels
+    origin, (source, target) = _padded(pair, tables, plan, scaled[0])
     rows, width = source[0].shape
     y, ratio = (pad(own, rows, dtype=dtype) for own in (y, checks.array("weights", found.values)))
     fold, groups = (None if own is None else pad(own, rows) for own in (fold, pair.groups))
     data = checks.place(Data(source, target, y, ratio, fold, groups, pair.draws))
     shifted: Any = np.True_ if found.shifted is None else found.shifted
-    settings = Settings(folds, selection, quantile, bool(standardize))
+    settings = Settings(folds, selection, quantile, scaled)
     fitted, scaler, verdict = run_stages(plan, data, origin.point(width), overlap, shifted, settings)
     fitted, verdict = checks.void((fitted, verdict))
 
     features, recipe = None if features is None else bind(features), plan.recipe
-    inputs = Inputs(origin, scaler, features, pair.width, pair.columns, recipe.traceable)
-    model, unweighted, weighted = (model_type(own)(own, inputs, info, None, recipe.loss.name) for own, info in fitted)
+    inputs = Inputs(origin, scaler, features, pair.width, pair.columns, recipe.traceable, pair.row_shape)
+    model, unweighted, weighted = (model_type(own)(own, inputs, info, None, recipe.loss) for own, info in fitted)
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or call the learner on its own.")
     samples = {"x_source": pair.source.x, "x_target": pair.target.x, "target_weight": pair.target.weight}
     return Fit(model, unweighted, weighted, found, *verdict, samples | {"key": pair.key}, pair.columns)

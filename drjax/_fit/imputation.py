@@ -39,13 +39,19 @@ class Beliefs(NamedTuple):
     held_out: Belief
     probed: Belief
 
+    @property
+    def everywhere(self) -> Belief:
+        """Of the held-out rows, followed by the probes."""
+        scores, variance = (jnp.concatenate(pair) for pair in zip(self.held_out[:2], self.probed[:2], strict=True))
+        return Belief(scores, variance, self.probed.noise)
 
-def model_outcome(trial: Trial, classes: int | None, standardized: bool, folds: int | None) -> Beliefs:
+
+def model_outcome(trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None) -> Beliefs:
     """With `folds`, rows are held out by the fold, as the caller's groups or folds demand."""
     held = None if folds is None else trial.rows.mask & ~trial.rows.training(folds)[:-1]
     # Half of the centres go where the target is.
     outcome, held_out = fit_outcome(
-        trial.pilot, trial.rows.y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio
+        trial.pilot, y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio
     )
     return Beliefs(outcome, held_out, outcome.believe(trial.probes.x))
 
@@ -105,10 +111,11 @@ class Familiarity(NamedTuple):
     high: Array
     relevance: Array
 
-    def __call__(self, x: Array) -> Array:
-        """1 for a row near the source, falling to 0 as its relevant cells lie a whole range and more beyond it."""
+    def blend(self, x: Array, prior: Array, own: Array, share: Array) -> Array:
+        """The `share` of the way to `own`, falling to none as relevant cells lie a whole range beyond the source."""
         beyond = safe_divide(jnp.maximum(self.low - x, x - self.high), self.high - self.low)
-        return 1 - jnp.minimum(jnp.maximum(beyond - 1, 0), 1) @ self.relevance
+        familiar = 1 - jnp.minimum(jnp.maximum(beyond - 1, 0), 1) @ self.relevance
+        return prior + share * by_row(familiar, prior) * (own - prior)
 
 
 def familiarity(trial: Trial, outcome: Outcome) -> Familiarity:

@@ -11,8 +11,9 @@ from drjax._fit.imputation import Role
 from drjax._fit.trainers import CallersTrainer, CoreTrainer
 from drjax._fit.tuning import Recipe
 from drjax._inputs.checks import choice, count
-from drjax._inputs.options import configure, is_built_in, methods_of
-from drjax._validation.rehearsal import rehearse
+from drjax._inputs.options import configure, is_built_in, methods_of, own_options
+from drjax._networks.adapters import is_module
+from drjax._validation.callers import OnTables, as_learner, rehearse
 from drjax.learners._problem import LINEAR_GRIDS, Method
 from drjax.learners._train import Setup
 
@@ -21,13 +22,15 @@ _SET_BY_FIT = {"penalty": "penalties", "radius": "penalties", "prior": "doubly_r
 
 
 class Plan(NamedTuple):
-    """The recipe, the number of classes if there are any, the outcome model's role, and how to pad the rows."""
+    """The recipe, the number of classes if there are any, the outcome model's role, and how to prepare the data."""
 
     recipe: Recipe
     classes: int | None
     role: Role = Role.RISK_ONLY
     own_width: bool = True
     dense: bool = False
+    whole_labels: bool = False
+    check_labels: Any = None
 
 
 def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -35,7 +38,8 @@ def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str,
     if hasattr(learner, "get_params"):
         raise ValueError("learner is a scikit-learn estimator. Pass it to drjax.estimators.DoublyRobustRegressor.")
     named = {AUTO: AUTO} | methods_of(learners)
-    function, options = bind(learner if callable(learner) else choice("learner", learner, named), **options).unpack()
+    learner = as_learner(learner) if callable(learner) or is_module(learner) else choice("learner", learner, named)
+    function, options = bind(learner, **options).unpack()
     for name in options.keys() & _SET_BY_FIT.keys():
         raise ValueError(f"fit chooses the learner's {name} itself. Use {_SET_BY_FIT[name]} instead.")
     return function, options
@@ -50,19 +54,26 @@ def _grids(setup: Setup, given: tuple[Any, Any], defaults: tuple[Any, Any], **li
 
 
 def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: tuple[Any, Any], loss: Any) -> Plan:
+    if loss is not None and "loss" in own_options(function) and "loss" not in options:
+        options, loss = options | {"loss": loss}, None
     options = function.defaults_in_fit | options
     fit_intercept = (
         options.pop("fit_intercept", True) if "fit_intercept" in inspect.signature(function).parameters else True
     )
     methods: list[Method] = [configure(function, setup, own) for own in (options, options | function.in_corrections)]
-    first, second = (CoreTrainer(own.solve, own.path, own.classes, bool(fit_intercept)) for own in methods)
-    method = methods[0]
-    scored = losses.get(loss or method.loss, of_classes=method.classes is not None)
+    first, second = (
+        CoreTrainer(own.solve, own.path, own.grid_unit, own.classes, bool(fit_intercept)) for own in methods
+    )
+    method, trained = methods[0], losses.get(methods[0].loss)
+    scored = losses.get(loss or trained, of_classes=method.classes is not None)
+    if scored.logarithmic and not trained.logarithmic:
+        raise ValueError(f'loss is {scored.name!r}, whose scores are logarithms. Also pass learner="glm".')
     recipe = Recipe(first, second, *_grids(setup, grids, method.grids, **method.penalty_limits), scored, True)
     # Grids, a loss or a missing intercept of the caller's own describe a fit that imputation would not respect.
-    imputes = method.imputable and fit_intercept and scored.name == method.loss and all(own is None for own in grids)
-    role = Role.GUARDS if method.kernel else Role.IMPUTES if imputes else Role.RISK_ONLY
-    return Plan(recipe, method.classes or (2 if scored.of_classes else None), role, method.own_width, method.dense)
+    imputes = method.imputable and fit_intercept and scored.name == trained.name and all(own is None for own in grids)
+    whole, classes = trained.power is None, method.classes or (2 if scored.of_classes else None)
+    role = Role.GUARDS if method.kernel and not whole else Role.IMPUTES if imputes else Role.RISK_ONLY
+    return Plan(recipe, classes, role, method.own_width, method.dense, whole, method.check_labels)
 
 
 def make_plan(
@@ -83,11 +94,16 @@ def make_plan(
         return _plan_built_in(setup, linear, options, grids, loss)._replace(role=Role.PREDICTS)
     if is_built_in(function):
         return _plan_built_in(setup, function, options, grids, loss)
-    learner, checked = bind(function, **options), _grids(setup, grids, LINEAR_GRIDS, at_least=0)
+    learner, checked = (
+        OnTables(bind(function, **options), setup.row_shape),
+        _grids(setup, grids, LINEAR_GRIDS, at_least=0),
+    )
     # The caller's own learner may wrap one of ours, whose model knows its loss.
     x = jax.ShapeDtypeStruct((setup.rows, setup.columns), setup.dtype)
     own_loss = losses.get(rehearse(learner, x, *labels, penalty=checked[0].min()) if jit else "squared")
     scored = losses.get(loss or own_loss, of_classes=own_loss.of_classes or "classes" in options)
     trainer = CallersTrainer(learner, jit)
     classes = count("classes", options.get("classes") or 2, 2) if scored.of_classes else None
-    return Plan(Recipe(trainer, trainer, *checked, scored, jit), classes)
+    return Plan(
+        Recipe(trainer, trainer, *checked, scored, jit), classes, whole_labels=None in (own_loss.power, scored.power)
+    )

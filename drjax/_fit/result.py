@@ -135,7 +135,7 @@ class Fit:
 
 
 def describe(fit: Fit, choice: str, diagnostics: Diagnostics | None) -> str:
-    risk, loss = fit.risk, losses.get(fit.model.loss).title
+    risk, loss = fit.risk, losses.of_model(fit.model).title
     expected = (
         f"Expected {loss} on the target: {risk.value:.4g} (interval {risk.lower:.4g} to {risk.upper:.4g}). "
         f"On the source it is {fit.source_risk:.4g}."

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from drjax._base.arithmetic import by_row, effective_rows, normalized
 from drjax._base.pytrees import take
@@ -46,6 +46,25 @@ def _scoring_shares(trial: Trial, kept: Array) -> tuple[Array, Array]:
     return take((options, sizes), jnp.argmax(sizes >= jnp.minimum(_ENOUGH_ROWS, 0.7 * sizes[-1])))
 
 
+def _quasi_likelihood(candidates: Candidates, trial: Trial, loss: Loss, shares: Array) -> tuple[Array, Array]:
+    """The mean loss's curvature in the score, and the unit in which the loss acts as a log likelihood.
+
+    Both come from differences over the distance between the candidates, so they need no derivative, and a term in y
+    alone changes neither.
+    """
+    scores, tiny = candidates.scores[0], jnp.finfo(shares.dtype).tiny ** 0.5
+    apart = jnp.nanmedian((candidates.scores - scores).reshape(*candidates.losses.shape, -1).mean(axis=2) ** 2 @ shares)
+    step = (
+        lax.stop_gradient(jnp.sqrt(apart + (1e-3 * shares @ scores.reshape(len(scores), -1).mean(axis=1)) ** 2)) + tiny
+    )
+    low, middle, high = (
+        jnp.where(trial.rows.mask, loss(trial.labels.restore(trial.rows.y), trial.labels.restore(scores + own)), 0)
+        for own in (-step, 0, step)
+    )
+    bend = abs(shares @ (low + high - 2 * middle)) + 1e-3 * shares @ abs(high - low) + tiny
+    return bend / step**2, shares @ ((high - low) * ((high - low) / bend)) / 4 + tiny
+
+
 def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -> Array:
     """A posterior over the candidates.
 
@@ -63,6 +82,9 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
     )
     if loss.of_classes:
         surprise, moves = risks - risks[0], _LOGIT_CURVATURE * moves
+    elif loss.power is None:
+        curvature, dispersion = _quasi_likelihood(candidates, trial, loss, shares)
+        surprise, moves = (risks - risks[0]) / dispersion, curvature * moves / (2 * dispersion)
     else:
         tiny = jnp.finfo(risks.dtype).tiny
         surprise = jnp.log((risks + tiny) / (risks[0] + tiny)) / loss.power

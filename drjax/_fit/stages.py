@@ -23,7 +23,7 @@ class Settings(NamedTuple):
     folds: int
     rule: str
     quantile: float
-    standardize: bool
+    standardize: tuple[bool, bool]  # the columns, and the labels
 
 
 def run_stages(
@@ -37,15 +37,18 @@ def run_stages(
 
     trial, everything, scaler, tally = run(draw_trial, data, folds=folds, standardize=standardize, classes=plan.classes)
     candidates, final = with_learner(tune, recipe, trial, folds=folds)
-    given_folds = None if data.fold is None and data.groups is None else folds
-    beliefs = run(model_outcome, trial, classes=plan.classes, standardized=standardize, folds=given_folds)
-    outcome = beliefs.outcome
+    own_folds = data.fold is not None or data.groups is not None
+    beliefs = outcome = None
+    if role is not Role.RISK_ONLY or recipe.loss.power is not None:
+        options = {"classes": plan.classes, "standardized": all(standardize), "folds": folds if own_folds else None}
+        beliefs = run(model_outcome, trial, trial.rows.y, **options)
+        outcome = beliefs.outcome
     if everything is not None:
         final = with_learner(refit, recipe, trial, everything, final.positions, folds=folds)
         outcome = run(refine_outcome, outcome, trial, everything) if role is Role.PREDICTS else outcome
 
     penalties = recipe.first_grid, recipe.second_grid, final.positions
-    options = {"folds": folds, "loss": recipe.loss, "rule": rule, "role": role, "quantile": quantile}
-    verdict, extra = run(judge, candidates, beliefs, trial, tally, overlap, shifted, penalties, **options)
+    evidence = candidates, beliefs, trial, tally, overlap, shifted, penalties, recipe.loss
+    verdict, extra = run(judge, *evidence, folds=folds, own_folds=own_folds, rule=rule, role=role, quantile=quantile)
     parts = final, verdict.selection, outcome, extra, trial.labels, (scaler, origin)
     return with_learner(assemble, *parts, role=role, traceable=recipe.traceable), scaler, verdict

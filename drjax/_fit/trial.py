@@ -91,16 +91,16 @@ def _find_strays(source: Sample, target: Sample, reach: Array) -> tuple[Array, A
 
 
 def draw_trial(
-    data: Data, folds: int, standardize: bool, classes: int | None
+    data: Data, folds: int, standardize: tuple[bool, bool], classes: int | None
 ) -> tuple[Trial, Rows | None, Scaler, Tally]:
     """Also gives all the rows, if the trial is only a part of them."""
     (x, base), (x_target, target_weights), y, ratio, fold, groups, draws = data
     standard, probes = fit_scaler(x, normalized(base)), Sample(x_target, normalized(target_weights))
     stray, limits = _find_strays(Sample(standard(x), base), Sample(standard(x_target), probes.shares), standard.reach)
-    scaler, mask = standard if standardize else standard.in_own_units(centred=False), (base > 0) & ~stray
+    scaler, mask = standard if standardize[0] else standard.in_own_units(centred=False), (base > 0) & ~stray
     base, ratio = _mean_one(base * mask, mask), ratio + _WEIGHT_FLOOR
     weights, rows_kept = _mean_one(base * ratio, mask), mask.sum()
-    labels = fit_labels(y, base / rows_kept.astype(x.dtype), real=standardize and classes is None)
+    labels = fit_labels(y, base / rows_kept.astype(x.dtype), real=standardize[1] and classes is None)
     x, y = scaler(x) * mask[:, None], (y - labels.mean) / labels.spread * by_row(mask, y)
     if groups is not None and fold is None:
         fold = group_folds(groups, mask, draws.key, folds).astype(jnp.int32)

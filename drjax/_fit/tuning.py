@@ -28,7 +28,7 @@ class Recipe:
     second: Trainer
     first_grid: Array
     second_grid: Array
-    loss: Loss = static()
+    loss: Loss
     traceable: bool = static()
 
     def map(self, function: Callable[[Any], Fitted], inputs: Any) -> Fitted:
@@ -107,7 +107,7 @@ def tune(recipe: Recipe, trial: Trial, folds: int) -> tuple[Candidates, Final]:
         own = jnp.where(held, own, 0).sum(axis=0)
         return (
             own,
-            jax.vmap(lambda scores: recipe.losses(trial.labels, rows.y, scores))(own) * rows.mask,
+            jnp.where(rows.mask, jax.vmap(lambda scores: recipe.losses(trial.labels, rows.y, scores))(own), 0),
             scores[-1, :, size:],
         )
 
@@ -144,7 +144,7 @@ def refit(recipe: Recipe, trial: Trial, rows: Rows, positions: Array, folds: int
         def validate(mask: Array) -> Fitted:
             def total_loss(function: Function) -> Array:
                 def block(x: Array, y: Array, shares: Array) -> Array:
-                    return shares @ recipe.losses(trial.labels, y, function(x))
+                    return shares @ jnp.where(shares > 0, recipe.losses(trial.labels, y, function(x)), 0)
 
                 held = rows.x, rows.y, normalized(weights) * ~mask
                 return sum_blocks(block, *held) if recipe.traceable else block(*held)

@@ -9,20 +9,15 @@ from jax import Array
 
 from drjax import weights
 from drjax._base.pytrees import bind, pytree
-from drjax._base.results import Info, Weights
-from drjax._inputs.arrays import beside, blank, ones, widen
+from drjax._base.results import Weights
+from drjax._inputs.arrays import beside, ones
 from drjax._inputs.checks import choice
 from drjax._inputs.model import Model
 from drjax._inputs.options import configure, is_built_in, methods_of, own_options
+from drjax._inputs.tables import shape_rows
 from drjax._survey.overlap import Overlap
 from drjax._survey.pair import Pair, warn_about_overlap
 from drjax.weights._estimate import own_weights, run_estimator
-
-
-@pytree
-class _UnknownRatio:
-    def __call__(self, x: Any) -> Array:
-        raise ValueError("These weights were given as an array, so they have no ratio at new rows. Pass an estimator.")
 
 
 @pytree
@@ -31,19 +26,15 @@ class _UniformRatio:
         return beside(np.ones(len(x)), None)
 
 
-def _from_values(pair: Pair, values: Any, ratio: Any, outside: Any, shifted: Any) -> Weights:
-    own = ones(values, values.dtype) if pair.source.weight is None else pair.source.weight
-    values = beside((values * (own.sum() / (own * values).sum())).astype(pair.dtype), outside)
-    status: Any = np.True_, np.int32(0), np.zeros((), pair.dtype)
-    info = Info(*status)
-    return pair.checks.void(Weights(values, ratio, info, outside, {}, own_weights(pair, values), shifted))
+def _from_values(pair: Pair, values: Any, **fields: Any) -> Weights:
+    found = weights.given(pair.checks.place(values.astype(pair.dtype)), source_weight=pair.source.weight)
+    return pair.checks.void(replace(found, **fields))
 
 
 def uniform_weights(pair: Pair) -> tuple[Weights, Overlap]:
     """For a source that is its own target."""
-    zero = beside(pair.checks.place(np.zeros((), pair.dtype)), None)
-    values = blank(widen(ones(pair.source.x, pair.dtype)), pair.source.mask)
-    return _from_values(pair, values, _UniformRatio(), zero, np.False_), Overlap(zero, zero, zero)
+    found = _from_values(pair, ones(pair.source.x, pair.dtype), ratio=_UniformRatio(), shifted=np.False_)
+    return found, Overlap(found.outside, found.outside, found.outside)
 
 
 def _call_own(function: Any, pair: Pair, key: Any) -> Any:
@@ -59,7 +50,7 @@ def _call_own(function: Any, pair: Pair, key: Any) -> Any:
                     f"weights is a function that takes no {name}, which these rows need. Add that keyword."
                 )
             given[name] = table.weight
-    return function(pair.source.x, pair.target.x, **given)
+    return function(*(shape_rows(own.x, pair.row_shape) for own in (pair.source, pair.target)), **given)
 
 
 def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]:
@@ -77,7 +68,7 @@ def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]
     overlap = pair.survey()[1].overlap
     if not isinstance(given, Weights):
         warn_about_overlap(overlap, pair.columns)
-        return _from_values(pair, values, _UnknownRatio(), overlap.outside, None), overlap
+        return _from_values(pair, values, outside=overlap.outside), overlap
     ratio = given.ratio
     if isinstance(ratio, Model) and ratio.inputs.columns is None:
         # It was estimated on a frame's bare numbers, but should match new frames by name.

@@ -108,7 +108,7 @@ def _round_up(size: int, least: int, sizes_per_doubling: int) -> int:
 
 def padded_rows(*arrays: Numbers, dense: bool = False) -> int:
     """The row count to compile for. It is tighter for long tables, and for methods that hold a `dense` matrix."""
-    rows = max(map(len, arrays))
+    rows = max(array.shape[0] for array in arrays)
     return _round_up(rows, 64, 4 if dense or rows > COARSE_ROWS else 1) if namespace(*arrays) is np else rows
 
 

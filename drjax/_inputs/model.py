@@ -11,15 +11,15 @@ from drjax._base.results import Info
 from drjax._base.scaling import Scaler
 from drjax._inputs.arrays import Numbers, as_array, beside, is_traced, padded_rows, trim
 from drjax._inputs.checks import Checks
-from drjax._inputs.tables import Columns, Origin, Table, align_columns
+from drjax._inputs.tables import Columns, Origin, Table, align_columns, flatten_rows
 
 
 def map_features(features: Callable[[Any], Any] | None, x: Numbers) -> Numbers:
     if features is None:
         return x
     mapped = as_array("features(x)", features(x))
-    if mapped.ndim not in (1, 2) or len(mapped) != len(x):
-        raise ValueError(f"features(x) has shape {mapped.shape} for {len(x)} rows. Return (rows, features).")
+    if mapped.ndim not in (1, 2) or mapped.shape[0] != x.shape[0]:
+        raise ValueError(f"features(x) has shape {mapped.shape} for {x.shape[0]} rows. Return (rows, features).")
     return mapped[:, None] if mapped.ndim == 1 else mapped
 
 
@@ -45,6 +45,7 @@ class Inputs:
     width: int = static()
     columns: Columns = static()
     traceable: bool = static(default=True)
+    row_shape: tuple[int, ...] = static(default=())
 
     def centred(self, x: Numbers, rows: int) -> Any:
         return self.origin.subtract(Table(map_features(self.features, x)), rows, len(self.scaler.scale))
@@ -53,17 +54,18 @@ class Inputs:
         """`function` of the prepared rows, plus `prior` of the rows as they are. A single row gives one score."""
         checks = Checks()
         x = checks.array("x_new", align_columns("x_new", x, self.columns))
-        single = x.ndim == 0 or (x.ndim == 1 and self.width > 1)
-        x = x.reshape(1, -1) if single else x[:, None] if x.ndim == 1 else x
-        if x.ndim != 2 or x.shape[1] != self.width:
-            raise ValueError(f"x_new has shape {x.shape} but the fit had {self.width} columns. Pass the same columns.")
-        rows = self.centred(
-            x if is_traced(x) else checks.finite("x_new", x), padded_rows(x) if self.traceable else len(x)
-        )
-        found = checks.run(_predict, function, self.scaler, rows) if self.traceable else function(self.scaler(rows))
-        scores = trim(found, len(x))
+        shape = self.row_shape or (self.width,)
+        single = x.ndim == 0 or (x.shape == shape and self.width > 1)
+        rows = x.reshape(1, *x.shape or (1,)) if single else x[:, None] if x.ndim == 1 else x
+        if rows.shape[1:] != shape:
+            fitted = f"rows of shape {shape}" if self.row_shape else f"{self.width} columns"
+            raise ValueError(f"x_new has shape {x.shape} but the fit had {fitted}. Pass the same columns.")
+        x = flatten_rows(rows if is_traced(rows) else checks.finite("x_new", rows))[0]
+        ready = self.centred(x, padded_rows(x) if self.traceable else len(x))
+        found = checks.run(_predict, function, self.scaler, ready) if self.traceable else function(self.scaler(ready))
+        scores = trim(found, x.shape[0])
         if prior is not None:
-            total = as_array("scores", scores) + prior_scores(prior, x, scores.shape)
+            total = as_array("scores", scores) + prior_scores(prior, rows, scores.shape)
             scores = beside(total.astype(scores.dtype), scores)
         return beside(as_array("scores", scores)[0], scores) if single else scores
 
@@ -77,14 +79,18 @@ class Model:
     Attributes:
         info: The solver's status.
         prior: The model that this one corrects, if any. Its scores are included.
-        loss: The name of the loss by which `cross_validate` scores this model by default.
     """
 
     function: Any
     inputs: Inputs
     info: Info
     prior: Callable[[Any], Any] | None = None
-    loss: Any = static(default="squared")
+    criterion: Any = None
+
+    @property
+    def loss(self) -> Any:
+        """The name of the loss by which `cross_validate` scores this model by default, or your own function."""
+        return "squared" if self.criterion is None else self.criterion.name
 
     def __call__(self, x_new: Any) -> Array:
         if self.info.converged.ndim:

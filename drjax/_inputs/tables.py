@@ -1,5 +1,6 @@
 """Tables on their way to a core: matched by column name, and centred before a cast can cost them their digits."""
 
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -26,6 +27,19 @@ class Table(NamedTuple):
 
     def padded_weight(self, rows: int, dtype: Any) -> Any:
         return pad(ones(self.x, dtype) if self.weight is None else self.weight, rows, dtype=dtype)
+
+
+def flatten_rows(x: Any, row_shape: tuple[int, ...] | None = None) -> tuple[Any, tuple[int, ...]]:
+    """Rows that are images or sequences as a table, and their own shape, which is () for the rows of a table."""
+    shape = x.shape[1:] if getattr(x, "ndim", 2) > 2 else ()
+    if row_shape not in (None, shape):
+        raise ValueError(f"The target's rows have shape {shape or 'of a table'}, not {row_shape}. Pass the same shape.")
+    return x.reshape(x.shape[0], math.prod(shape)) if shape else x, shape
+
+
+def shape_rows(x: Any, row_shape: tuple[int, ...]) -> Any:
+    """Undoes `flatten_rows`."""
+    return x.reshape(x.shape[0], *row_shape) if row_shape else x
 
 
 def column_names(name: str, table: Any) -> Columns:

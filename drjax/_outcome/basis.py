@@ -29,7 +29,7 @@ def kernels_at(z: Array, centres: Array, relevance: Array) -> tuple[Array, Array
         gaps = values[:, None] - knots
         return (totals[0] + share * _matern(abs(gaps)), totals[1] + share * gaps**2), None
 
-    zeros = jnp.zeros((len(z), len(centres)), z.dtype)
+    zeros = jnp.zeros((z.shape[0], len(centres)), z.dtype)
     additive, squares = lax.scan(add_column, (zeros, zeros), (z.T, centres.T, relevance))[0]
     distances = jnp.sqrt(squares + 1e-12)
     return jnp.stack([additive, _matern(distances)]), distances

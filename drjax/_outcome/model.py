@@ -82,7 +82,7 @@ class Outcome:
         if self.classes:
             mean *= moderation(variance)
             mean = mean if self.classes == 2 else jax.nn.log_softmax(jax.nn.log_sigmoid(mean))
-        mean = mean.reshape(len(mean), *self.shape)
+        mean = mean.reshape(mean.shape[0], *self.shape)
         if self.units is None:
             return Belief(mean, variance, noise)
         labels = self.units[1]

@@ -11,7 +11,7 @@ from drjax._base.results import Weights
 from drjax._base.sampling import Draws, draw
 from drjax._inputs.arrays import COARSE_ROWS, Numbers, float_type, is_traced, pad, padded_columns, padded_rows
 from drjax._inputs.checks import Checks, check_key, limit_columns
-from drjax._inputs.tables import Columns, Origin, Table, column_names, find_origin, zero_origin
+from drjax._inputs.tables import Columns, Origin, Table, column_names, find_origin, flatten_rows, zero_origin
 from drjax._inputs.warnings import OverlapWarning, warn
 from drjax._survey.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
 from drjax._survey.stage import Survey, survey
@@ -30,7 +30,10 @@ class Pair:
         target_weight: Any = None,
         key: Any = None,
         names: tuple[str, str, str] = ("x_source", "x_target", "source_mask source_weight"),
+        any_shape: bool = False,
     ) -> None:
+        x_source, self.row_shape = flatten_rows(x_source) if any_shape else (x_source, ())
+        x_target = flatten_rows(x_target, self.row_shape)[0] if any_shape else x_target
         self.checks = checks = Checks()
         self.columns: Columns = column_names(names[0], x_source)
         self.source = checks.table(names[0], x_source, source_mask, source_weight, at_least=2, names=names[2])
@@ -62,13 +65,13 @@ class Pair:
         target_weight: Any,
         key: Any,
         weights: Any,
+        any_shape: bool = False,
     ) -> Self:
         """With the names that `fit` uses. A `Weights` brings the `sample_weight` that it was estimated under."""
         if isinstance(weights, Weights) and sample_weight is None:
             sample_weight = weights.source_weight
-        return cls(
-            x, x_target, mask, target_mask, sample_weight, target_weight, key, ("x", "x_target", "mask sample_weight")
-        )
+        names = "x", "x_target", "mask sample_weight"
+        return cls(x, x_target, mask, target_mask, sample_weight, target_weight, key, names, any_shape)
 
     @cached_property
     def draws(self) -> Draws:
@@ -92,10 +95,12 @@ class Pair:
             self._padded[settings] = origin, pad_tables(self.source, self.target, origin, own_width, dense)
         return self._padded[settings]
 
-    def survey(self, *, standardize: bool = True, centred: bool = True, **padding: bool) -> tuple[Origin, Survey]:
+    def survey(
+        self, *, standardize: bool = True, centred: bool = True, leeway: float = 1.0, **padding: bool
+    ) -> tuple[Origin, Survey]:
         origin, (source, target) = self.padded(centred=centred or standardize, **padding)
         groups = None if self.groups is None else pad(self.groups, len(source[0]))
-        arguments = self.checks.place((source, target, groups, self.draws))
+        arguments = self.checks.place((source, target, groups, self.draws, self.dtype.type(leeway)))
         return origin, run(survey, *arguments, standardize=bool(standardize), centred=centred or standardize)
 
 

@@ -1,5 +1,6 @@
 """The program that scales and subsamples two samples, and measures their overlap."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -44,11 +45,15 @@ def survey(
     target: tuple[Array, Array],
     groups: Array | None,
     draws: Draws,
+    leeway: Array,
     *,
     standardize: bool,
     centred: bool,
 ) -> Survey:
-    """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source."""
+    """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source.
+
+    Among all the rows, cells are pulled in from `leeway` times as far out as in the pilots.
+    """
     picked = [thin(weights, draws) for _, weights in (source, target)]
     parts = [
         x if len(x) <= PILOT_ROWS else take(x, index)
@@ -57,7 +62,7 @@ def survey(
     x, index, weights = (jnp.concatenate(pair) for pair in (parts, *zip(*picked, strict=True)))
     split = len(parts[0])
     standard = fit_scaler(x, normalized(weights))
-    scaler = standard if standardize else standard.in_own_units(centred=centred)
+    scaler = replace(standard, reach=leeway * standard.reach) if standardize else standard.in_own_units(centred=centred)
 
     z = standard.clipped(x)
     order, weights = arrange(z, jnp.arange(len(x)) >= split, weights, draws, split)

@@ -20,11 +20,11 @@ from drjax._base.sampling import Sample, draw
 from drjax._base.scaling import fit_scaler
 from drjax._inputs.arrays import as_array, beside, float_type, is_traced, namespace, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, choice, normal_quantile
-from drjax._inputs.tables import Table, find_origin, zero_origin
+from drjax._inputs.tables import Table, find_origin, flatten_rows, zero_origin
 from drjax._inputs.warnings import warn_unless_converged
-from drjax._validation.doubly_robust import Learner
+from drjax._networks.adapters import as_model
+from drjax._validation.callers import Learner, OnTables, as_learner, rehearse
 from drjax._validation.held_out import Grid, HeldOut, held_out
-from drjax._validation.rehearsal import rehearse
 from drjax._validation.target_estimates import augmented_risks, pseudo_label_risks
 from drjax.folds import check_fold_count, check_folds, deal_folds
 
@@ -143,6 +143,9 @@ def _cross_validate(
         choice("estimator", estimator, ESTIMATORS | dict.fromkeys(_WITH_TARGET))
     if (estimator in _WITH_TARGET) != (x_target is not None):
         raise ValueError('x_target goes with estimator="augmented" or "pseudo_label". Pass both or neither.')
+    x, row_shape = flatten_rows(x)
+    x_target = None if x_target is None else flatten_rows(x_target, row_shape)[0]
+    learner = OnTables(bind(as_learner(learner)), row_shape)
     table = checks.table("x", x, checks.mask(mask, len(x), weights), at_least=2)
     target = None if x_target is None else checks.like("x_target", x_target, "x", x, at_least=2)
     (rows, width), dtype, mask = table.x.shape, float_type(table.x), table.mask
@@ -153,7 +156,7 @@ def _cross_validate(
 
     # Learners centre concrete columns before the cast to float32, which they can't do under a trace.
     far = table.x.dtype != dtype and (find_origin(table, dtype, only_far=True).coarse != 0).any()
-    jit = jit and not (far and not is_traced(bind(learner), y, weights, folds, grid, key))
+    jit = jit and not (far and not is_traced(learner, y, weights, folds, grid, key))
     size, target_size = (0 if own is None else padded_rows(own.x) if jit else len(own.x) for own in (table, target))
     kept, padded_y, padded_weights = (
         table.padded_weight(size, dtype) > 0,
@@ -180,7 +183,7 @@ def _cross_validate(
         )
         for extreme in ("min", "max") if grid else ("min",):
             rehearse(learner, *data[:2], kept, **{name: getattr(own, extreme)() for name, own in grid.items()})
-        found = run(held_out, bind(learner), *checks.place(data), grid, loss=loss)
+        found = run(held_out, learner, *checks.place(data), grid, loss=loss)
     else:
         concrete: Any = table.x, y, weights, kept, checks.array("folds", folds), probes and probes.x
         found = partial(held_out, grid=grid, loss=loss, traceable=False)(learner, *concrete)
@@ -225,6 +228,7 @@ def cross_validate(
 
     Args:
         learner: Called as `learner(x, y, weights=..., mask=...)`. Fix its settings with `functools.partial`.
+            A Flax NNX or Equinox module stands for `learners.mlp` with that network.
         folds: A number of random folds, which keep copies of a row together; masks from `drjax.folds`, or your own; or
             one fold number per row.
         estimator: A function of `drjax.risk` or its name; "pseudo_label"; or your own function of (losses, weights),
@@ -272,5 +276,5 @@ def search(learner: Learner, x: Any, y: Any, weights: Any, grid: Mapping[str, An
         settings if isinstance(values, np.ndarray) else jax.tree.map(jnp.asarray, settings),
         namespace(values).nanargmin(values),
     )
-    model = learner(x, y, weights=weights, mask=options.get("mask"), **best)
+    model = as_model(as_learner(learner)(x, y, weights=weights, mask=options.get("mask"), **best))
     return Search(best, model, settings, found.risk, found.info)

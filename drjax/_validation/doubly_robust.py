@@ -1,11 +1,10 @@
 """Reddi, Póczos and Smola's estimator, for any pair of learners."""
 
-from collections.abc import Callable
 from typing import Any
 
 from drjax._base.pytrees import Bound, bind, pytree
-
-Learner = Callable[..., Any]
+from drjax._networks.adapters import as_model
+from drjax._validation.callers import Learner, as_learner
 
 
 @pytree
@@ -23,9 +22,9 @@ class _DoublyRobust:
         mask: Any = None,
         **options: Any,
     ) -> Any:
-        unweighted = self.first(x, y, mask=mask, **({} if prior is None else {"prior": prior}))
+        unweighted = as_model(self.first(x, y, mask=mask, **({} if prior is None else {"prior": prior})))
         options |= {} if penalty is None else {"penalty": penalty}
-        return self.second(x, y, weights=weights, prior=unweighted, mask=mask, **options)
+        return as_model(self.second(x, y, weights=weights, prior=unweighted, mask=mask, **options))
 
 
 def doubly_robust(first: Learner, second: Learner) -> Learner:
@@ -41,7 +40,4 @@ def doubly_robust(first: Learner, second: Learner) -> Learner:
     >>> print(model.coef.round(3))  # a huge penalty returns the unweighted fit
     [2.]
     """
-    for name, learner in (("first", first), ("second", second)):
-        if not callable(learner):
-            raise ValueError(f"{name} is {learner!r}. Pass a learner, such as drjax.learners.ridge.")
-    return _DoublyRobust(bind(first), bind(second))
+    return _DoublyRobust(bind(as_learner(first, "first")), bind(as_learner(second, "second")))

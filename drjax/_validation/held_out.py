@@ -2,15 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax import losses
 from drjax._base.arithmetic import by_row, safe_divide
 from drjax._base.batching import map_in_memory, python_map
-from drjax._base.pytrees import pytree, stack, static
+from drjax._base.pytrees import pytree, stack, take
 from drjax._base.results import Info, closed_form, worst
-from drjax._validation.doubly_robust import Learner
+from drjax._validation.callers import OnTables, status
 from drjax.losses import Loss
 
 Grid = dict[str, Any]
@@ -24,11 +25,11 @@ class HeldOut:
     losses: Array
     info: Info
     probed: Array | None
-    loss: Loss = static()
+    loss: Loss
 
 
 def held_out(
-    learner: Learner,
+    learner: OnTables,
     x: Array,
     y: Array,
     weights: Array,
@@ -43,12 +44,16 @@ def held_out(
 
     def one_setting(held: Array, setting: Grid) -> HeldOut:
         model = learner(x, y, mask=mask & ~held, weights=weights, **setting)
-        own = losses.get(getattr(model, "loss", "squared"))
+        own = losses.of_model(model.model)
         scored, scores = losses.get(loss or own, of_classes=own.of_classes), jnp.asarray(model(x))
-        info = model.info if isinstance(getattr(model, "info", None), Info) else closed_form(scores)
+        info = status(model.model, closed_form(scores))
         probed = None if probes is None else jnp.asarray(model(probes))
         return HeldOut(
-            jnp.where(by_row(held, scores), scores, 0), jnp.where(held, scored(y, scores), 0), info, probed, scored
+            jnp.where(by_row(held, scores), scores, 0),
+            jnp.where(held, scored(y, scores), 0),
+            info,
+            probed,
+            jax.tree.map(jnp.asarray, scored),
         )
 
     def fold(held: Array) -> HeldOut:
@@ -59,4 +64,4 @@ def held_out(
     found = lax.map(fold, folds) if traceable else python_map(fold, folds)
     share = safe_divide(1, jnp.sum(folds, axis=0, dtype=found.losses.dtype))
     scores = found.scores.sum(axis=0) * by_row(share, found.scores[0, 0])
-    return HeldOut(scores, found.losses.sum(axis=0) * share, worst(found.info), found.probed, found.loss)
+    return HeldOut(scores, found.losses.sum(axis=0) * share, worst(found.info), found.probed, take(found.loss, (0, 0)))

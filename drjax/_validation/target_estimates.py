@@ -36,6 +36,8 @@ def pseudo_label_risks(
     """Each fit's loss on the target's rows, against labels imputed from the fold that it didn't see (Wang 2023)."""
     assert found.probed is not None
     loss, draws, classes = found.loss, draw(key), None
+    if loss.logarithmic:
+        raise ValueError('estimator="pseudo_label" imputes Gaussian labels, which this loss refuses. Use "augmented".')
     if loss.of_classes:
         classes, y = (found.probed.shape[3], y) if found.probed.ndim > 3 else (2, (y > 0).astype(y.dtype))
 

@@ -8,9 +8,12 @@ The other arguments are:
 - `nu`: a radius in norm. For the doubly robust theorems it is ν′, from `doubly_robust_radius`.
 - `penalty`: λ. `gamma`: PRM's γ, from `weights.prm_penalty`. `rho`: the loss's norm in Assumption 4.
 - `prior_norm`: the Euclidean norm of the prior's values on the training rows.
+
+The bounds are loose. `ridge_errors` gives the exact bias and variance of the same three fits.
 """
 
 from drjax.bounds._constants import Constants, constants
+from drjax.bounds._exact import BiasVariance, RidgeErrors, ridge_errors
 from drjax.bounds._lemmas import (
     doubly_robust_radius,
     kmm_stability,
@@ -38,7 +41,9 @@ from drjax.bounds._theorems import (
 )
 
 __all__ = [
+    "BiasVariance",
     "Constants",
+    "RidgeErrors",
     "Terms",
     "constants",
     "doubly_robust_radius",
@@ -55,6 +60,7 @@ __all__ = [
     "prm_weight_error",
     "prm_weighted_risk",
     "rademacher",
+    "ridge_errors",
     "risk_difference",
     "translated_rademacher",
     "unweighted_distance",

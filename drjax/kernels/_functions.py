@@ -41,7 +41,7 @@ def _unit_matern(x: Array, y: Array, order: int = 1) -> Array:
     def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
         return total + (columns[0][:, None] - columns[1]) ** 2, None
 
-    squares = lax.scan(add_column, jnp.zeros((len(x), len(y)), x.dtype), (x.T, y.T), unroll=min(8, x.shape[1]))[0]
+    squares = lax.scan(add_column, jnp.zeros((x.shape[0], len(y)), x.dtype), (x.T, y.T), unroll=min(8, x.shape[1]))[0]
     scaled = safe_sqrt((2 * order + 1) * squares)
     return sum(coefficient * scaled**power for power, coefficient in enumerate(coefficients)) * jnp.exp(-scaled)
 
@@ -72,7 +72,7 @@ class Kernel:
 
     def __call__(self, x: Array, y: Array) -> Array:
         gram = self.function(x / self.bandwidth, y / self.bandwidth)
-        if np.shape(gram) != (len(x), len(y)):
+        if np.shape(gram) != (x.shape[0], y.shape[0]):
             raise ValueError(
                 f"kernel gave shape {np.shape(gram)} for {len(x)} and {len(y)} rows. Return their Gram matrix, or "
                 "wrap a function of two single rows in drjax.kernels.pairwise."

@@ -10,10 +10,11 @@ minimises mean(w · loss) + penalty/2 · ‖f − prior‖², where the mean is 
 """
 
 from drjax.learners._gaussian_process import GaussianProcess, gaussian_process
+from drjax.learners._glm import glm
 from drjax.learners._kernel_ridge import kernel_ridge
 from drjax.learners._linear import LinearModel
 from drjax.learners._logistic import logistic
-from drjax.learners._mlp import mlp
+from drjax.learners._mlp import NetworkModel, mlp
 from drjax.learners._ridge import ridge, ridge_path
 from drjax.learners._svm import svm
 from drjax.learners._tree import tree
@@ -21,7 +22,9 @@ from drjax.learners._tree import tree
 __all__ = [
     "GaussianProcess",
     "LinearModel",
+    "NetworkModel",
     "gaussian_process",
+    "glm",
     "kernel_ridge",
     "logistic",
     "mlp",

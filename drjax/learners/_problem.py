@@ -33,7 +33,12 @@ class Problem:
     origin: Array
     pilot: Subsample
     key: Array
-    intercept: Intercept = static()
+    fit_intercept: bool = static()
+    has_prior: bool = static()
+
+    @property
+    def intercept(self) -> Intercept:
+        return Intercept.choose(self.fit_intercept, self.has_prior)
 
     @property
     def rows(self) -> Array:
@@ -70,9 +75,11 @@ class Method(NamedTuple):
 
     Attributes:
         solve: Its core, from (problem, penalty) to a function of rows and an `Info`.
-        loss: The name of the loss that scores it.
+        loss: The loss that scores it, or its name.
         grids: The penalties of `fit`'s steps 1 and 3, from weak to strong, for standardised data.
         path: A core for (problem, penalties), if many cost little more than one.
+        check_labels: A further check of (checks, y, mask).
+        grid_unit: A function of the problem by which `fit` multiplies the grids, if the labels aren't standardised.
         imputable: Whether it is a linear model of the mean, which `fit` may refit to imputed labels.
         kernel: Whether it is a kernel's, which says nothing of use far from its rows.
         own_width: Whether it mustn't see columns of padding.
@@ -81,12 +88,14 @@ class Method(NamedTuple):
 
     name: str
     solve: Bound
-    loss: str
+    loss: Any
     grids: tuple[np.ndarray, np.ndarray]
     centring: Centring
     model: type[Model] = Model
     classes: int | None = None
     path: Bound | None = None
+    check_labels: Bound | None = None
+    grid_unit: Bound | None = None
     needs_penalty: bool = False
     imputable: bool = False
     kernel: bool = False

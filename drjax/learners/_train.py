@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from drjax import losses
 from drjax._base.arithmetic import equal_shares
 from drjax._base.pytrees import bind
 from drjax._base.results import Info
 from drjax._base.sampling import Subsample, draw, subsample
 from drjax._base.scaling import Scaler, fit_scaler
-from drjax._inputs.arrays import beside, float_type, namespace, pad, padded_columns, padded_rows
+from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_columns, padded_rows
 from drjax._inputs.checks import Checks, check_key, limit_rows
 from drjax._inputs.model import Inputs, Model, map_features, prior_scores
-from drjax._inputs.tables import Table, align_columns, column_names, find_origin, zero_origin
+from drjax._inputs.tables import Table, align_columns, column_names, find_origin, flatten_rows, shape_rows, zero_origin
 from drjax._inputs.warnings import warn_unless_converged
+from drjax._networks.adapters import as_model, is_module
 from drjax.kernels._functions import Kernel, check_kernel
 from drjax.kernels._nystrom import check_rank
 from drjax.learners._problem import Centring, Intercept, Method, Problem, score_shape
@@ -34,11 +36,18 @@ class Setup(NamedTuple):
     dtype: np.dtype
     rows: int
     columns: int
+    row_shape: tuple[int, ...] = ()
 
     def number(self, name: str, value: Any, **limits: Any) -> Any:
         if value is None:
             raise ValueError(f"{name} is None. Pass a number.")
         return self.checks.number(name, value, self.dtype, **limits)
+
+    def labels(self, y: Any, mask: Any, classes: int | None, check: Callable[..., None] | None) -> Numbers:
+        y = self.checks.labels(y, self.rows, mask, classes, self.dtype)
+        if check is not None:
+            check(self.checks, y, mask)
+        return y
 
     def with_kernel(self, method: Method, kernel: Any, bandwidth: Any, rank: Any, max_exact: int) -> Method:
         """`method`, with the kernel and its number of Nyström features (None for exact) bound to its core."""
@@ -64,7 +73,8 @@ def _solve(
     penalty: Array,
     data: tuple[Array, Array, Array, Array, Array, Array],
     key: Array,
-    intercept: Intercept,
+    fit_intercept: bool,
+    has_prior: bool,
     centring: Centring,
 ) -> tuple[Any, Info, Scaler]:
     x, y, offset, weights, kept, origin = data
@@ -74,7 +84,8 @@ def _solve(
         scaler = fit_scaler(pilot.x, equal_shares(pilot.mask, x.dtype))
         scaler = scaler if centring is Centring.STANDARDIZED else scaler.in_own_units(centred=True)
         x, pilot = scaler(x), Subsample(scaler(pilot.x), pilot.shares, pilot.index, pilot.design_effect)
-    return *solve(Problem(x, y, offset, weights, kept > 0, origin, pilot, key, intercept), penalty), scaler
+    problem = Problem(x, y, offset, weights, kept > 0, origin, pilot, key, fit_intercept, has_prior)
+    return *solve(problem, penalty), scaler
 
 
 def train(
@@ -90,24 +101,27 @@ def train(
     fit_intercept: bool = True,
     features: Any = None,
     key: Any = None,
+    any_shape: bool = False,
     **options: Any,
 ) -> Any:
     """Every public learner passes all of its arguments. With `penalties` the result is a batch of models."""
+    prior = as_model(prior) if is_module(prior) else prior
     for name, function in (("prior", prior), ("features", features)):
         if function is not None and not callable(function):
             raise ValueError(f"{name} is a {type(function).__name__}. Pass a function of x, such as a fitted model.")
     x = align_columns("x", x, prior.inputs.columns) if isinstance(prior, Model) else x
     checks, columns = Checks(), column_names("x", x)
     x = checks.array("x", x)
+    x, row_shape = flatten_rows(x) if any_shape else (x, ())
     raw, mask = checks.table("x", x, checks.mask(mask, len(x), weights) if x.ndim else None)
     table = Table(raw if features is None else checks.finite("features(x)", map_features(features, raw), mask), mask)
-    setup = Setup(checks, dtype := float_type(raw), *table.x.shape)
+    setup = Setup(checks, dtype := float_type(raw), len(raw), table.x.shape[1], row_shape)
     method = configure(setup, **options)
-    y, weights = checks.labels(y, len(raw), mask, method.classes, dtype), checks.weights(weights, len(raw), mask)
+    y, weights = setup.labels(y, mask, method.classes, method.check_labels), checks.weights(weights, len(raw), mask)
     shape = score_shape(y, method.classes)
     offset = namespace(raw).zeros(shape, dtype)
     if prior is not None:
-        offset = checks.finite("prior(x)", prior_scores(prior, raw, shape), mask)
+        offset = checks.finite("prior(x)", prior_scores(prior, shape_rows(raw, row_shape), shape), mask)
     solve: Any
     if penalties is None:
         solve, penalty = method.solve, setup.number("penalty", penalty, **method.penalty_limits)
@@ -127,16 +141,17 @@ def train(
     )
     per_row = (pad(values, rows, dtype=dtype) for values in (y, offset, weights))
     data = origin.subtract(table, rows, width), *per_row, table.padded_weight(rows, dtype), origin.point(width)
-    function, info, scaler = checks.run(
-        _solve, solve, penalty, data, check_key(key), intercept=intercept, centring=centring
-    )
+    form = {"fit_intercept": bool(fit_intercept), "has_prior": prior is not None, "centring": centring}
+    function, info, scaler = checks.run(_solve, solve, penalty, data, check_key(key), **form)
     warn_unless_converged(method.name, info, method.remedy)
 
-    inputs = Inputs(origin, scaler, None if features is None else bind(features), raw.shape[1], columns)
+    inputs = Inputs(
+        origin, scaler, None if features is None else bind(features), raw.shape[1], columns, True, row_shape
+    )
     shared = inputs, prior if prior is None or isinstance(prior, Model) else bind(prior)
     if penalties is not None:
         shared = jax.tree.map(lambda leaf: _repeat(leaf, len(penalty)), shared)
-    return method.model(function, shared[0], info, shared[1], method.loss)
+    return method.model(function, shared[0], info, shared[1], losses.get(method.loss))
 
 
 def _repeat(leaf: Any, times: int) -> Array:

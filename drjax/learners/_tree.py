@@ -40,7 +40,7 @@ class _Splits:
             values = jnp.take_along_axis(x, self.column[nodes][:, None], axis=1)[:, 0]
             return jnp.where(values <= self.threshold[nodes], self.left[nodes], self.right[nodes])
 
-        return lax.fori_loop(0, self.depth, descend, jnp.zeros(len(x), jnp.int32))
+        return lax.fori_loop(0, self.depth, descend, jnp.zeros(x.shape[0], jnp.int32))
 
 
 @pytree

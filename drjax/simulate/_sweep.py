@@ -21,6 +21,7 @@ from drjax._inputs.checks import check_key, count
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24
 _ACCELERATOR_MEMORY = 1 << 31
+_CPU_TRIALS, _ACCELERATOR_TRIALS = 256, 1 << 14  # in a chunk. A short run pays for a whole one
 
 
 @pytree
@@ -151,9 +152,7 @@ def sweep(
     >>> print(sweep(jax.random.key(0), generate, jnp.std, [1.0, 3.0], trials=200).mean(axis=1).round(1))
     [1. 3.]
     """
-    check_key(key)
-    key = jax.random.key(0) if key is None else key
-    key = jax.random.key_data(key) if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key
+    key = check_key(key)
     settings, length = _checked_settings(settings)
     total = length * count("trials", trials)
     if total >= 2**30:
@@ -162,11 +161,12 @@ def sweep(
     threads = min(count("threads", threads), total if len(devices) == 1 and devices[0].platform == "cpu" else 1)
     study = _Study(bind(generate), bind(estimate), key, settings)
     if chunk_size is None:
-        memory = _CPU_MEMORY if devices[0].platform == "cpu" else _ACCELERATOR_MEMORY
-        most = batch_size_within(memory, _trial, study, (np.int32(0), np.int32(0)))
-        # Powers of two, so that a slightly different number of trials doesn't compile again.
-        chunk_size = min(1 << most.bit_length() - 1, 1 << (-(-total // len(devices)) - 1).bit_length())
-    chunk = min(count("chunk_size", chunk_size), 2 * total)
+        on_cpu = devices[0].platform == "cpu"
+        most = batch_size_within(_CPU_MEMORY if on_cpu else _ACCELERATOR_MEMORY, _trial, study, (np.int32(0),) * 2)
+        # It doesn't depend on the number of trials, so that a new number compiles nothing.
+        chunk = min(1 << most.bit_length() - 1, _CPU_TRIALS if on_cpu else _ACCELERATOR_TRIALS)
+    else:
+        chunk = min(count("chunk_size", chunk_size), 2 * total)
 
     if is_traced(study, jnp.zeros(())):
         outputs = batched_map(partial(_trial, study), jnp.divmod(jnp.arange(total), trials), chunk)

@@ -14,9 +14,12 @@ combined weight, unless the table is so discrete that equal rows are natural.
 
 from drjax.weights._auto import auto
 from drjax.weights._classifier import classifier
+from drjax.weights._entropy import entropy
 from drjax.weights._gaussian import gaussian
+from drjax.weights._given import given
 from drjax.weights._kliep import kliep, prm, prm_penalty
 from drjax.weights._kmm import kmm
+from drjax.weights._neural import neural
 from drjax.weights._transforms import clip, effective_sample_size, flatten, pareto_smooth, pareto_tail_index, truncate
 from drjax.weights._ulsif import ulsif
 
@@ -25,10 +28,13 @@ __all__ = [
     "classifier",
     "clip",
     "effective_sample_size",
+    "entropy",
     "flatten",
     "gaussian",
+    "given",
     "kliep",
     "kmm",
+    "neural",
     "pareto_smooth",
     "pareto_tail_index",
     "prm",

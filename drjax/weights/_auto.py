@@ -19,7 +19,7 @@ from drjax.kernels._functions import Kernel, log_gaussian, unit_gaussian
 from drjax.kernels._nystrom import nystrom_map
 from drjax.solvers._bayesian_logistic import evidence_logistic
 from drjax.solvers._linalg import add_diagonal, eigh, weighted_gram
-from drjax.weights._domains import Domains, label_domains, tame
+from drjax.weights._domains import Domains, affordable_rows, label_domains, tame
 from drjax.weights._estimate import Estimate, Estimator, estimate
 from drjax.weights._evidence import fade_in
 from drjax.weights._taper import taper
@@ -112,7 +112,7 @@ def _build_dictionary(z: Array, domains: Domains, centres: Sample) -> _Dictionar
 
 def _blend_candidates(samples: Samples) -> Estimate:
     width = samples.source.x.shape[1]
-    domains = label_domains(samples, -(-width // 16) * 16 + _EXTRA)
+    domains = label_domains(samples, affordable_rows(-(-width // 16) * 16 + _EXTRA))
     z = tame(domains.x)
     dictionary = _build_dictionary(z, domains, samples.pooled(_EXTRA))
     columns = jnp.maximum(dictionary.varies.sum(), 1)

@@ -19,7 +19,7 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import Nystrom, check_rank, nystrom_map
 from drjax.solvers._bayesian_logistic import evidence_logistic
-from drjax.weights._domains import label_domains, tame
+from drjax.weights._domains import affordable_rows, label_domains, tame
 from drjax.weights._estimate import Estimate, Estimator, estimate
 from drjax.weights._evidence import held_out_strength
 from drjax.weights._taper import taper
@@ -47,7 +47,7 @@ class _Logit:
 
 def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | None) -> Estimate:
     width = samples.source.x.shape[1]
-    domains = label_domains(samples, -(-width // 16) * 16 + (0 if kernel is None else rank))
+    domains = label_domains(samples, affordable_rows(-(-width // 16) * 16 + (0 if kernel is None else rank)))
     source, target, rows = domains.source, domains.target, domains.rows
     features, settings = _Features(None), {}
     if kernel is not None:

@@ -30,11 +30,16 @@ class Domains(NamedTuple):
         return values[..., : len(self.source.x)], values[..., len(self.source.x) :]
 
 
-def label_domains(samples: Samples, features: int) -> Domains:
-    """As many rows as a fit on that many features can afford. Each sample counts as its effective number of rows."""
-    source, target = samples.heads(max(_LEAST_ROWS, 1 << (_WORK // features**2).bit_length() >> 1))
+def affordable_rows(features: int) -> int:
+    """Of each sample, for Newton's method on that many features."""
+    return max(_LEAST_ROWS, 1 << (_WORK // features**2).bit_length() >> 1)
+
+
+def label_domains(samples: Samples, rows: int) -> Domains:
+    """Up to that many rows of each sample, which counts as its effective number of rows."""
+    source, target = samples.heads(rows)
     signs = jnp.asarray(np.repeat([-1, 1], [len(source.x), len(target.x)]), source.x.dtype)
     source_size, target_size = source.size, target.size
     counts = jnp.concatenate([source.shares * source_size, target.shares * target_size])
-    rows = LogisticRows(signs, counts, jnp.log(target_size / source_size), source.design_effect)
-    return Domains(source, target, jnp.concatenate([source.x, target.x]), rows)
+    labelled = LogisticRows(signs, counts, jnp.log(target_size / source_size), source.design_effect)
+    return Domains(source, target, jnp.concatenate([source.x, target.x]), labelled)

@@ -34,7 +34,10 @@ class Estimate(NamedTuple):
 
 
 class Estimator(NamedTuple):
-    """A `core` with its checked options, from `Samples` to an `Estimate`, and how it wants the samples prepared."""
+    """A `core` with its checked options, from `Samples` to an `Estimate`, and how it wants the samples prepared.
+
+    `verify` may refuse the result.
+    """
 
     name: str
     core: Bound
@@ -43,6 +46,8 @@ class Estimator(NamedTuple):
     centred: bool = True
     own_width: bool = False
     dense: bool = False
+    leeway: float = 1.0
+    verify: Callable[[Weights], Weights] = lambda found: found
 
 
 @pytree
@@ -92,11 +97,14 @@ def run_estimator(estimator: Estimator, pair: Pair) -> tuple[Weights, Survey]:
         centred=estimator.centred,
         own_width=estimator.own_width,
         dense=estimator.dense,
+        leeway=estimator.leeway,
     )
-    found = pair.checks.run(_normalize, estimator.core, survey.samples)
+    found = estimator.verify(pair.checks.run(_normalize, estimator.core, survey.samples))
     warn_about_overlap(survey.overlap, pair.columns)
     warn_unless_converged(estimator.name, found.info, estimator.remedy)
-    ratio = Model(found.ratio, Inputs(origin, survey.scaler, None, pair.width, pair.columns), found.info)
+    ratio = Model(
+        found.ratio, Inputs(origin, survey.scaler, None, pair.width, pair.columns, True, pair.row_shape), found.info
+    )
     values, outside = trim(found.values, pair.rows), pair.checks.void(survey.overlap.outside)
     return Weights(values, ratio, found.info, outside, found.settings, own_weights(pair, values), found.shifted), survey
 
@@ -111,8 +119,9 @@ def estimate(
     source_weight: Any,
     target_weight: Any,
     key: Any,
+    any_shape: bool = False,
     **options: Any,
 ) -> Weights:
     """The boundary of every public estimator, which passes all of its arguments."""
-    pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
+    pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key, any_shape=any_shape)
     return run_estimator(configure(pair, **options), pair)[0]

@@ -1,77 +1,124 @@
-"""Measures of weights, and transforms that trade bias for variance. Each transform returns values with mean 1."""
+"""Measures of weights, and transforms that trade bias for variance.
+
+A transform's core gives a rising function of the weight, which applies to the source's rows and to new ones alike.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from drjax._base.arithmetic import effective_rows, safe_divide
+from drjax._base.programs import run
+from drjax._base.pytrees import Bound, bind, pytree
 from drjax._base.results import Weights
 from drjax._base.tails import fit_tail
-from drjax._inputs.arrays import float_type, pad, padded_rows, trim
+from drjax._inputs.arrays import beside, float_type, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import Table
 
 
-def _mean_one(values: Array, kept: Array) -> Array:
-    return values * (kept.sum() / values.sum())
-
-
-def _flatten(values: Array, kept: Array, power: Array) -> Array:
+def _power(values: Array, power: Array) -> Array:
     # A plain power has no gradient at 0.
-    return _mean_one(jnp.where(values > 0, (values + (values == 0)) ** power, kept * (power == 0)), kept)
+    return jnp.where(values > 0, (values + (values == 0)) ** power, power == 0)
 
 
-def _clip(values: Array, kept: Array, upper: Array) -> Array:
+def _capped(values: Array, scale: Array, cap: Array) -> Array:
+    return jnp.minimum(scale * values, cap)
+
+
+def _replaced(values: Array, top: Array, smoothed: Array) -> Array:
+    return jnp.where(values > top[0], jnp.interp(values, top, smoothed), values)
+
+
+def _flatten(values: Array, own: Array, power: Array) -> Bound:
+    return bind(_power, power=power)
+
+
+def _clip(values: Array, own: Array, upper: Array) -> Bound:
     # With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
-    remainders = kept.sum() - upper * jnp.arange(len(values), dtype=values.dtype)
-    return jnp.minimum(safe_divide(remainders, jnp.cumsum(jnp.sort(values))[::-1]).max() * values, upper)
+    order = jnp.argsort(values)
+    above = own.sum() - jnp.cumsum(own[order])
+    scale = safe_divide(own.sum() - upper * above, jnp.cumsum((own * values)[order])).max()
+    return bind(_capped, scale=scale, cap=upper)
 
 
-def _truncate(values: Array, kept: Array, threshold: Array | None) -> Array:
-    return _mean_one(
-        jnp.minimum(_mean_one(values, kept), jnp.sqrt(kept.sum()) if threshold is None else threshold), kept
-    )
+def _truncate(values: Array, own: Array, threshold: Array | None, unit: Array) -> Bound:
+    cap = unit * jnp.sqrt((own > 0).sum(dtype=own.dtype)) if threshold is None else threshold
+    return bind(_capped, scale=unit, cap=cap)
 
 
-def _pareto_smooth(values: Array, kept: Array) -> Array:
+def _pareto_smooth(values: Array, own: Array) -> Bound:
     tail = fit_tail(values)
     top, rank = values[tail.largest], jnp.arange(len(tail.largest), dtype=values.dtype)
     shape = jnp.where(jnp.isfinite(tail.shape) & (tail.shape != 0), tail.shape, 1e-6)
     survival = (rank + 0.5) / jnp.maximum(tail.size, 1)
     quantiles = jnp.minimum(tail.cutoff + tail.scale * jnp.expm1(-shape * jnp.log(survival)) / shape, top[0])
     smoothed = jnp.where(jnp.isfinite(tail.shape) & (rank < tail.size), quantiles, top)
-    return _mean_one(values.at[tail.largest].set(smoothed), kept)
+    return bind(_replaced, top=top[::-1], smoothed=smoothed[::-1])
 
 
-def _effective_size(values: Array, _: Array) -> Array:
-    return effective_rows(values)
+@pytree
+class _Transformed:
+    """function(ratio / unit) / mean."""
+
+    ratio: Any
+    unit: Array
+    function: Bound
+    mean: Array
+
+    def of(self, ratios: Array) -> Array:
+        return self.function(ratios / self.unit) / self.mean
+
+    def __call__(self, x: Any) -> Array:
+        return run(_Transformed.of, replace(self, ratio=None), self.ratio(x))
 
 
-def _tail_index(values: Array, _: Array) -> Array:
+def _transform(values: Array, own: Array, core: Callable[..., Bound], rescale: bool) -> tuple[Array, Bound, Array]:
+    function = core(values, own)
+    found = function(values) * (own > 0)
+    mean = own @ found / own.sum() if rescale else jnp.ones((), found.dtype)
+    return found / mean, function, mean
+
+
+def _tail_index(values: Array) -> Array:
     return fit_tail(values).shape
 
 
+def _measure(core: Callable[[Array], Array], weights: Any) -> Array:
+    checks = Checks()
+    dtype = float_type(checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights))
+    values = checks.weights(weights, None, None, any_scale=True)
+    return checks.run(core, pad(values, padded_rows(values), dtype=dtype))
+
+
 class _Given:
-    """Checked weights, on a moderate scale."""
+    """Checked ratios in their `unit`, which is their mean under the rows' `own` weights."""
 
     def __init__(self, weights: Any) -> None:
-        self.checks = Checks()
-        plain = self.checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
-        self.dtype, self.mask = float_type(plain), self.checks.mask(None, len(plain), weights)
-        self.values = self.checks.weights(weights, len(plain), self.mask, any_scale=True)
+        self.checks = checks = Checks()
+        self.weights = weights
+        plain = checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
+        own = weights.source_weight if isinstance(weights, Weights) else None
+        self.table = Table(plain, None if own is None else checks.array("weights", own))
+        self.dtype, self.own = float_type(plain), self.table.padded_weight(len(plain), float_type(plain))
+        values = widen(checks.weights(plain, len(plain), self.table.mask))
+        self.unit = values.max() * (self.own @ (values / values.max()) / self.own.sum())
+        self.values = values / self.unit
 
     def number(self, name: str, value: Any, **limits: Any) -> Any:
         return self.checks.number(name, value, self.dtype, **limits)
 
-    def measure(self, core: Callable[..., Array], *settings: Any) -> Array:
-        rows = padded_rows(self.values)
-        kept = Table(self.values, self.mask).padded_weight(rows, self.dtype)
-        return self.checks.run(core, pad(self.values, rows, dtype=self.dtype), kept, *settings)
-
-    def transform(self, core: Callable[..., Array], *settings: Any) -> Array:
-        return trim(self.measure(core, *settings), len(self.values))
+    def transform(self, core: Callable[..., Bound], rescale: bool = True, **settings: Any) -> Any:
+        padded = (pad(own, padded_rows(self.values), dtype=self.dtype) for own in (self.values, self.own))
+        values, function, mean = self.checks.run(_transform, *padded, bind(core, **settings), rescale=rescale)
+        values = trim(values, len(self.values))
+        if not isinstance(self.weights, Weights):
+            return values
+        ratio = _Transformed(self.weights.ratio, beside(self.unit.astype(self.dtype), values), function, mean)
+        return replace(self.weights, values=values, ratio=ratio)
 
 
 def effective_sample_size(weights: Any) -> Array:
@@ -80,35 +127,45 @@ def effective_sample_size(weights: Any) -> Array:
     >>> print(effective_sample_size([2.0, 2.0, 0.0, 0.0]))
     2.0
     """
-    return _Given(weights).measure(_effective_size)
+    return _measure(effective_rows, weights)
 
 
-def flatten(weights: Any, power: Any = 0.5) -> Array:
-    """w ^ power (Shimodaira 2000). Power 0 gives uniform weights and 1 leaves them alone."""
+def flatten(weights: Any, power: Any = 0.5) -> Any:
+    """w ^ power (Shimodaira 2000). Power 0 gives uniform weights and 1 leaves them alone.
+
+    Like every transform, it gives an array with mean 1 for an array, and for `Weights` gives `Weights` whose `ratio`
+    is transformed too.
+    """
     given = _Given(weights)
-    return given.transform(_flatten, given.number("power", power, at_least=0, at_most=1))
+    return given.transform(_flatten, power=given.number("power", power, at_least=0, at_most=1))
 
 
-def clip(weights: Any, upper: Any) -> Array:
+def clip(weights: Any, upper: Any) -> Any:
     """The multiple of the weights that has mean 1 once it is capped at `upper`, so that none exceeds it.
 
     >>> print(clip([1.0, 1.0, 2.0, 12.0], 2.0))
     [0.5 0.5 1.  2. ]
     """
     given = _Given(weights)
-    upper, rows = (
-        given.number("upper", upper, at_least=1),
-        len(given.values) if given.mask is None else given.mask.sum(),
-    )
+    upper = given.number("upper", upper, at_least=1)
     message = "upper is too low for the positive weights to reach mean 1. Raise it."
-    given.checks.require((given.values > 0).sum() * upper >= rows, message)
-    return given.transform(_clip, upper)
+    given.checks.require((given.own * (given.values > 0)).sum() * upper >= given.own.sum(), message)
+    return given.transform(_clip, False, upper=upper)
 
 
-def truncate(weights: Any, threshold: Any = None) -> Array:
-    """Cap the weights at `threshold` times their mean, √m by default (Ionides 2008), then rescale."""
+def truncate(weights: Any, threshold: Any = None, *, normalize: bool = True) -> Any:
+    """Cap the weights at `threshold` times their mean, √m by default (Ionides 2008), then rescale.
+
+    With `normalize=False` it is min(w, threshold), on the weights' own scale, with the same default cap.
+
+    >>> print(truncate([1.0, 2.0, 9.0], 3.0, normalize=False))
+    [1. 2. 3.]
+    """
     given = _Given(weights)
-    return given.transform(_truncate, given.number("threshold", threshold, above=0))
+    unit = given.dtype.type(1) if normalize else given.unit.astype(given.dtype)
+    return given.transform(
+        _truncate, bool(normalize), threshold=given.number("threshold", threshold, above=0), unit=unit
+    )
 
 
 def pareto_tail_index(weights: Any) -> Array:
@@ -118,9 +175,9 @@ def pareto_tail_index(weights: Any) -> Array:
     and k is kept low if the ten largest are alike, as a subgroup's are. It is −∞ if fewer than five weights are in the
     tail, and NaN with 20 rows or fewer.
     """
-    return _Given(weights).measure(_tail_index)
+    return _measure(_tail_index, weights)
 
 
-def pareto_smooth(weights: Any) -> Array:
+def pareto_smooth(weights: Any) -> Any:
     """Replace the largest weights by the quantiles of their Pareto tail, none above the largest, and rescale."""
     return _Given(weights).transform(_pareto_smooth)

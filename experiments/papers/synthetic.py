@@ -17,6 +17,12 @@ _SHRINKING = [1.0, 0.8, 0.65, 0.5, 0.4]
 _MOVING = [0.0, 0.75, 1.25, 1.6, 2.0, 2.25, 2.5]
 
 
+def settings(width: float) -> tuple[np.ndarray, np.ndarray]:
+    """The narrow sample's means and widths."""
+    widths = np.append([wide for wide in _SHRINKING if wide > width], np.full(len(_MOVING), width))
+    return np.append(np.zeros(len(widths) - len(_MOVING)), _MOVING), widths
+
+
 def illustration() -> dict[str, Any]:
     """A truly linear relation, where the unweighted fit is already right and the weights only add variance."""
     rng = np.random.default_rng(0)
@@ -42,9 +48,7 @@ def main() -> None:
     store.save("illustration", illustration())
     found = {}
     for name in arguments.readings:
-        width = simulate.READINGS[name].width
-        widths = np.append([wide for wide in _SHRINKING if wide > width], np.full(len(_MOVING), width))
-        shifts = np.append(np.zeros(len(widths) - len(_MOVING)), _MOVING)
+        shifts, widths = settings(simulate.READINGS[name].width)
         sweep = simulate.synthetic_sweep(jax.random.key(0), shifts, arguments.trials, reading=name, widths=widths)
         found[name] = dataclasses.asdict(sweep) | {"shifts": shifts, "widths": widths}
         errors = [

@@ -159,9 +159,12 @@ def test_bad_groups_folds_and_weights_are_named(options, message):
 )
 def test_transforms_of_masked_weights_equal_those_of_deleted_rows(transform):
     masked, deleted = weights.gaussian(X, TARGET, source_mask=np.arange(600) < 50), weights.gaussian(X[:50], TARGET)
-    for found in (transform(masked), jax.jit(transform)(masked)):
-        found = np.atleast_1d(found)
-        assert_allclose(found[:50], np.atleast_1d(transform(deleted)), rtol=2e-3, atol=1e-5)
+    *results, expected = (
+        np.atleast_1d(getattr(own, "values", own))
+        for own in (transform(masked), jax.jit(transform)(masked), transform(deleted))
+    )
+    for found in results:
+        assert_allclose(found[:50], expected, rtol=2e-3, atol=1e-5)
         assert not found[50:].any()
 
 

@@ -50,3 +50,22 @@ def test_pareto_smoothing_changes_only_the_tail():
     changed = ~np.isclose(ratios, np.median(ratios), rtol=1e-5)
     assert 50 < changed.sum() <= 60
     assert HEAVY[changed].min() >= np.sort(HEAVY)[-60]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_transform_of_weights_keeps_a_ratio_that_agrees_with_its_values(transform):
+    rows, own = np.log(HEAVY + 0.1), 1.0 + np.arange(400) % 3
+    found = transform(weights.given(np.exp, rows))
+    assert_allclose(found.values, transform(HEAVY + 0.1), rtol=1e-4)
+    assert_allclose(found.ratio(rows), found.values, rtol=1e-4)
+    assert np.average(transform(weights.given(np.exp, rows, own)).values, weights=own) == pytest.approx(1, abs=1e-5)
+
+
+def test_given_weights_and_truncation_can_keep_their_scale():
+    found = weights.truncate(
+        weights.given(jax.numpy.exp, np.log([1.0, 2.0, 9.0]), normalize=False), 3.0, normalize=False
+    )
+    assert_allclose(found.values, [1, 2, 3], rtol=1e-6)
+    assert_allclose(jax.jit(lambda found: found.ratio(np.log([0.5, 7.0])))(found), [0.5, 3], rtol=1e-6)
+    with pytest.raises(ValueError, match="given as an array"):
+        weights.given([1.0, 3.0]).ratio([0.0])

@@ -1,0 +1,1 @@
+"""Neural networks, as `mlp` and `weights.neural` train them and as a caller's learner returns them."""

@@ -1,0 +1,164 @@
+"""A linear or kernel model under any convex loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from drjax import losses
+from drjax._base.arithmetic import by_precision, normalized
+from drjax._base.blocks import map_blocks
+from drjax._base.programs import run
+from drjax._base.pytrees import bind
+from drjax._base.results import Info
+from drjax._inputs.arrays import Numbers
+from drjax._inputs.checks import Checks, count
+from drjax._inputs.options import configured_by
+from drjax.kernels._functions import KernelFunction
+from drjax.learners._linear import Design, LinearModel, on_design
+from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
+from drjax.learners._train import Setup, train
+from drjax.losses import Loss
+from drjax.solvers._convex import minimize_loss, slopes
+
+_TOLERANCES = 2e-6, 1e-10  # in float32 and in float64
+_PROBED_ROWS = 64
+_PROBES = np.sinh(np.linspace(-12, 12, 97)) / 10
+
+
+def _solve(
+    problem: Problem, design: Design, penalties: Array, loss: Loss, tol: Array, max_steps: int
+) -> tuple[Array, Info]:
+    width = lax.stop_gradient(2 * normalized(problem.weights) @ abs(problem.y - problem.offset))
+    y = _filled(problem)
+    return minimize_loss(
+        lambda scores: loss(y, scores + problem.offset),
+        map_blocks(design, problem.x),
+        problem.costs,
+        penalties,
+        width + (width == 0),
+        tol=tol,
+        max_steps=max_steps,
+    )
+
+
+def _filled(problem: Problem) -> Array:
+    """The labels, with a real one on each absent row, as the loss may be undefined at 0."""
+    return jnp.where(problem.mask, problem.y, problem.y[jnp.argmax(problem.mask)])
+
+
+def _root(rising: Callable[[Array], Array], dtype: Any) -> Array:
+    """By bisection over 24 decades on either side of 0."""
+
+    def halve(step: Array, middle: Array) -> Array:
+        return middle + jnp.where(rising(1e-12 * jnp.sinh(middle)) < 0, 28, -28) * 0.5 ** step.astype(dtype)
+
+    return 1e-12 * jnp.sinh(lax.fori_loop(0, 24, halve, jnp.zeros((), dtype)))
+
+
+def _curvature(problem: Problem, loss: Loss) -> Array:
+    """Of the mean loss about the best constant, across the scores that the labels' spread leaves open."""
+    y, shares, loss = lax.stop_gradient((_filled(problem), normalized(problem.weights), loss))
+
+    def slope(score: Array) -> Array:
+        return slopes(lambda scores: loss(y, scores), jnp.full_like(y, score))
+
+    best = _root(lambda score: shares @ slope(score), y.dtype)
+    typical = shares @ abs(slope(best))
+    width = _root(lambda width: shares @ (slope(best + width) - slope(best - width)) - typical, y.dtype)
+    return jnp.where(typical * width > 0, typical / (2 * width), 1)
+
+
+def _probe(loss: Loss, y: Array) -> tuple[Array, Array, Array]:
+    """Whether the loss is finite at a score of 0, has a slope, and has one that never falls."""
+    scores = jnp.asarray(_PROBES, y.dtype)[:, None]
+    scores = jnp.sort(jnp.concatenate([scores + 0 * y, scores + y]), axis=0)
+    found = jax.vmap(lambda own: slopes(lambda own: loss(y, own), own))(scores)
+    found = jnp.where(jnp.isfinite(found), found, jnp.nan)
+    falls = jnp.diff(found, axis=0) < -1e-3 * (abs(found[1:]) + jnp.nanmedian(abs(found), axis=0).min())
+    return jnp.isfinite(loss(y, 0 * y)).all(), (abs(found) > 0).any(), ~falls.any()
+
+
+def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) -> None:
+    if y.ndim != 1:
+        raise ValueError(f"y has shape {y.shape}, but glm fits one label per row. Use vmap for several.")
+    if loss.logarithmic:
+        checks.require(y >= 0, "y has negative values, which the Poisson loss doesn't allow. Choose another loss.")
+    elif not isinstance(loss.name, str):
+        spread = np.arange(_PROBED_ROWS) * len(y) // _PROBED_ROWS
+        some = y[spread] if mask is None else y[spread] + ~mask[spread] * y[mask.argmax()]
+        finite, sloped, convex = run(_probe, loss, 1.0 * some)
+        checks.require(
+            finite, "loss is NaN or infinite at a score of 0. Define it for every score, as exp(score) does."
+        )
+        checks.require(sloped, "loss has no slope in the score, so it can't be minimised. Use a convex surrogate.")
+        checks.require(convex, "loss isn't convex in the score. Check its sign, or use a convex one.")
+
+
+def _configure(
+    setup: Setup, loss: Any, delta: Any, quantile: Any, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int
+) -> Method:
+    loss = losses.get(loss)
+    if loss.counts_mistakes:
+        raise ValueError(f'loss is {loss.name!r}, which isn\'t convex. Use "hinge" or "log".')
+    for name, owner, value, below in (("delta", "huber", delta, np.inf), ("quantile", "quantile", quantile, 1)):
+        if value is not None:
+            if loss.name != owner:
+                raise ValueError(f'{name} has no effect on this loss. Also pass loss="{owner}".')
+            loss = loss.using(**{name: setup.number(name, value, above=0, below=below)})
+    tol = setup.number("tol", by_precision(setup.dtype, *_TOLERANCES) if tol is None else tol, at_least=0)
+    method = Method(
+        "glm",
+        bind(_solve, loss=loss, tol=tol, max_steps=count("max_steps", max_steps)),
+        loss,
+        LINEAR_GRIDS if kernel is None else KERNEL_GRIDS,
+        Centring.WITH_FREE_INTERCEPT,
+        classes=2 if loss.of_classes else None,
+        check_labels=bind(_check_labels, loss=loss),
+        grid_unit=bind(_curvature, loss=loss),
+        remedy="Raise max_steps, tol or the penalty.",
+    )
+    return on_design(setup, method, kernel, bandwidth, rank)
+
+
+@configured_by(_configure)
+def glm(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    penalty: Any = 1.0,
+    prior: Any = None,
+    mask: Any = None,
+    fit_intercept: bool = True,
+    *,
+    loss: str | losses.LossFunction = "poisson",
+    delta: Any = None,
+    quantile: Any = None,
+    features: Callable[[Array], Array] | None = None,
+    kernel: str | KernelFunction | None = None,
+    bandwidth: Any = None,
+    rank: int | str | None = "auto",
+    tol: Any = None,
+    max_steps: int = 300,
+    key: Any = None,
+) -> LinearModel:
+    """Minimise mean(w · loss(y, f)) + penalty/2 · ‖f − prior‖², for any loss that is convex in the score f.
+
+    The model gives raw scores, which for "poisson" are the logarithm of the mean. For weights with mean 1, the
+    penalty is the `alpha` of scikit-learn's `PoissonRegressor`.
+
+    Args:
+        loss: "poisson", "huber", "quantile" or another name from `drjax.losses`; or a function of (y, scores) in
+            `jax.numpy` that gives one loss per row. It may have kinks, and must be finite at every score.
+        delta: Where Huber's loss turns linear, in the labels' units. It is 1 by default.
+        quantile: The level of the "quantile" loss, ½ by default.
+        features, kernel, bandwidth, rank: As in `svm`.
+        tol: The relative distance from the least objective at which to take one last step.
+
+    >>> print(glm([0.0, 1.0, 2.0], [1.0, 3.0, 9.0], penalty=0.0).coef.round(3), np.log(3).round(3))
+    [1.099] 1.099
+    """
+    return train(_configure, **locals())

@@ -1,0 +1,171 @@
+"""Named methods over a grid of settings, on shared draws, as a tidy frame."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.pytrees import Bound, bind, pytree, static
+from drjax._base.sampling import as_key
+from drjax._inputs.checks import check_key, count
+from drjax.simulate._sweep import sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHOD, TRIAL, VALUE = "method", "trial", "value"
+
+
+@pytree
+class _Draw:
+    """`generate` with the `fixed` axes' values, which are compiled in."""
+
+    generate: Bound
+    fixed: tuple[tuple[str, Any, type], ...] = static()
+
+    def __call__(self, key: Array, setting: tuple[Array, dict[str, Array]]) -> Any:
+        try:
+            return self.generate(key, **{name: value for name, value, _ in self.fixed}, **setting[1])
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                f"generate needs a concrete value, but its key and the axes {list(setting[1])} are traced. Write it in "
+                "jax.numpy and jax.random, and name in static= any axis of floats that sets a shape or an `if`."
+            ) from error
+
+
+@pytree
+class _Compare:
+    methods: tuple[Bound, ...]
+    names: tuple[Any, ...] = static()
+
+    def __call__(self, sample: Any) -> list["_Values"]:
+        return [_values(name, method(sample)) for name, method in zip(self.names, self.methods, strict=True)]
+
+
+@pytree
+class _Values:
+    """One method's numbers, in the order that it gave them, which a dict would lose on its way through JAX."""
+
+    numbers: tuple[Array, ...]
+    columns: tuple[Any, ...] = static()
+
+
+def _values(method: Any, found: Any) -> _Values:
+    if not isinstance(found, Mapping):
+        leaves = jax.tree.leaves_with_path(found)
+        found = {jax.tree_util.keystr(path, simple=True, separator=".") or VALUE: leaf for path, leaf in leaves}
+    for column, value in (found or {VALUE: None}).items():
+        if not isinstance(value, jax.Array | np.number | np.ndarray | float | int) or np.size(value) != 1:
+            got = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+            raise ValueError(f"Method {method!r} gave {got} for {column!r}. Return one number, or a dict of them.")
+    return _Values(tuple(jnp.reshape(jnp.asarray(value), ()) for value in found.values()), tuple(found))
+
+
+def _read_axis(name: Any, values: Any) -> list[Any]:
+    if not isinstance(name, str) or name in (METHOD, TRIAL, VALUE):
+        raise ValueError(
+            f"grid has an axis named {name!r}. Use keywords of generate, other than method, trial or value."
+        )
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+        raise ValueError(f"grid[{name!r}] is {values!r}. Pass a list of the values to try.")
+    values = (
+        values.tolist()
+        if hasattr(values, "tolist")
+        else [getattr(own, "item", lambda own=own: own)() for own in values]
+    )
+    try:
+        distinct = len(set(values))
+    except TypeError:
+        raise ValueError(f"grid[{name!r}] holds lists or arrays. Pass numbers, strings or tuples.") from None
+    if not values or distinct < len(values) or any(own != own for own in values):
+        raise ValueError(f"grid[{name!r}] is {values}. Pass at least one value, each once, and no NaN.")
+    return values
+
+
+def _is_real(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    return float in kinds and kinds <= {int, float}
+
+
+def study(
+    key: Any,
+    generate: Callable[..., Any],
+    methods: Mapping[Any, Callable[[Any], Any]],
+    grid: Mapping[str, Any],
+    trials: int = 30,
+    *,
+    static: Sequence[str] = (),
+    **options: Any,
+) -> "pd.DataFrame":
+    """Run every method on the same samples, `trials` times at each combination of the grid's values.
+
+    An axis of floats is traced, so all its values share one compilation. Any other axis, such as a number of rows or a
+    name, is compiled for each value, and so may change shapes. A new number of trials compiles nothing, and leaves the
+    earlier trials as they were; so does another set of methods.
+
+    Args:
+        generate: Makes one sample, called as `generate(key, **setting)`.
+        methods: Functions of a sample, by name. Each gives a number, a dict of numbers, or a record such as `Risk`.
+        grid: The values to try for each keyword of `generate`.
+        static: Axes of floats that `generate` needs as Python numbers.
+        options: Those of `sweep`, such as `threads`.
+
+    Returns:
+        A pandas frame with a column for each axis, then `method`, `trial`, and `value` or a column for each key.
+
+    >>> def generate(key, rows, scale):
+    ...     return scale * jax.random.normal(key, (rows,))
+    >>> table = study(None, generate, {"mean": jnp.mean, "median": jnp.median}, {"rows": [5, 50], "scale": [1.0]})
+    >>> print(list(table), len(table))
+    ['rows', 'scale', 'method', 'trial', 'value'] 120
+    """
+    import pandas as pd  # slow to import
+
+    if not isinstance(methods, Mapping) or not methods or not all(map(callable, methods.values())):
+        raise ValueError('methods must map names to functions of a sample, as in {"mean": jnp.mean}.')
+    if not isinstance(grid, Mapping):
+        raise ValueError('grid must map keywords of generate to their values, as in {"rows": [50, 500]}.')
+    axes, trials = {name: _read_axis(name, values) for name, values in grid.items()}, count("trials", trials)
+    static = [static] if isinstance(static, str) else static
+    for name in set(static) - set(axes):
+        raise ValueError(f"static names {name!r}, which is no axis of the grid. Check its spelling.")
+    try:
+        inspect.signature(generate).bind(key, **axes)
+    except TypeError as error:
+        raise ValueError(f"generate doesn't fit the grid's axes {list(axes)}: {error}. Match their names.") from None
+
+    traced = [name for name, values in axes.items() if _is_real(values) and name not in static]
+    cells = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    programs: dict[Any, list[int]] = {}
+    for position, cell in enumerate(cells):
+        fixed = tuple((name, value, type(value)) for name, value in cell.items() if name not in traced)
+        programs.setdefault(fixed, []).append(position)
+
+    compare, parts = _Compare(tuple(map(bind, methods.values())), tuple(methods)), {}
+    for number, (fixed, positions) in enumerate(programs.items()):
+        settings = {name: np.array([cells[own][name] for own in positions], float) for name in traced}
+        own_key = jax.random.fold_in(as_key(check_key(key)), number)
+        found = sweep(
+            own_key, _Draw(bind(generate), fixed), compare, (np.array(positions), settings), trials, **options
+        )
+        for (row, position), (order, values) in itertools.product(
+            enumerate(positions), enumerate(jax.device_get(found))
+        ):
+            for column in set(values.columns) & {*axes, METHOD, TRIAL}:
+                raise ValueError(
+                    f"Method {compare.names[order]!r} gave {column!r}, which is a column already. Rename it."
+                )
+            parts[position, order] = dict(zip(values.columns, (own[row] for own in values.numbers), strict=True))
+
+    order = sorted(parts)
+    labels = pd.DataFrame([cells[position] | {METHOD: compare.names[method]} for position, method in order])
+    columns = {TRIAL: np.tile(np.arange(trials), len(order))} | {
+        column: np.concatenate([parts[own].get(column, np.full(trials, np.nan)) for own in order])
+        for column in dict.fromkeys(column for own in order for column in parts[own])
+    }
+    return pd.concat([labels.loc[labels.index.repeat(trials)].reset_index(drop=True), pd.DataFrame(columns)], axis=1)

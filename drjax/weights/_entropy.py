@@ -1,0 +1,131 @@
+"""Entropy balancing (Hainmueller 2012): the weights nearest to uniform that give the source the target's means.
+
+    minimise  mean(w log w)  subject to  mean(w x) = μ  and  mean(w) = 1
+
+The solution is w ∝ exp(x·β), where β minimises log mean(exp((x − μ)·β)).
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drjax._base.arithmetic import by_precision
+from drjax._base.blocks import sum_blocks
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Info, Weights
+from drjax._inputs.arrays import as_array, is_traced, namespace
+from drjax._inputs.options import configured_by
+from drjax._inputs.tables import align_columns, column_names
+from drjax._survey.pair import Pair
+from drjax._survey.stage import Samples
+from drjax.solvers._linalg import add_diagonal, weighted_gram
+from drjax.solvers._newton import newton
+from drjax.weights._estimate import Estimate, Estimator, estimate
+
+# Exact means count a heavy tail in full, so a cell is left out only from this many times as far out as is wild.
+_LEEWAY = 30.0
+_PULL = 1e-8, 1e-13  # on β, so that it is finite for means at the edge of reach. In float32 and in float64
+_BALANCED = 1e-4  # standard deviations
+
+
+@pytree
+class _Tilt:
+    slope: Array
+    means: Array
+    reach: Array
+
+    def __call__(self, x: Array) -> Array:
+        return ((x - self.means) * (abs(x) < self.reach)) @ self.slope
+
+
+def _balance(samples: Samples, means_given: bool) -> Estimate:
+    source, target = samples.source, samples.target
+    counted = target.shares[:, None] * (means_given | (abs(target.x) < samples.reach))
+    means = (counted * target.x).sum(axis=0) / counted.sum(axis=0)
+    x, pull = (source.x - means) * (abs(source.x) < samples.reach), by_precision(means.dtype, *_PULL)
+    log_shares = jnp.where(source.mask, jnp.log(source.shares + ~source.mask), -jnp.inf)
+
+    def evaluate(slope: Array) -> tuple[Array, Array, Array]:
+        logs = log_shares + x @ slope
+        shares = jax.nn.softmax(logs)
+        gaps = (shares[:, None] * x).sum(axis=0)
+        covariance = sum_blocks(lambda x, shares: weighted_gram(x - gaps, shares), x, shares)
+        return jax.nn.logsumexp(logs) + pull * slope @ slope / 2, gaps + pull * slope, add_diagonal(covariance, pull)
+
+    slope, info = newton(evaluate, jnp.zeros_like(means), max_steps=200)
+    gaps = abs(evaluate(slope)[1] - pull * slope)
+    filled = jnp.where(source.mask[:, None], x, x[jnp.argmax(source.mask)])
+    beyond = jnp.maximum(filled.min(axis=0), -filled.max(axis=0))
+    alone, reached = beyond.max() > _BALANCED, gaps.max() <= _BALANCED
+    settings = {"worst_column": jnp.where(alone, beyond, gaps).argmax(), "beyond_range": alone}
+    tilt = _Tilt(slope + jnp.where(reached, 0, jnp.nan), means, samples.reach)
+    return Estimate(tilt, Info(reached, info.steps, gaps.max()), settings, logarithmic=True)
+
+
+def _refuse_unreached(pair: Pair, found: Weights) -> Weights:
+    if not is_traced(found) and not found.info.converged:
+        column = int(found.settings["worst_column"])
+        cause = "lies outside the source's range" if found.settings["beyond_range"] else "conflicts with the others"
+        raise ValueError(
+            f"No weights reach the target's mean of column {pair.columns[column] if pair.columns else column!r}: it "
+            f"{cause}. Drop or coarsen that column, or use auto, which balances as far as the rows allow."
+        )
+    return replace(found, settings={})
+
+
+def _configure(pair: Pair) -> Estimator:
+    return Estimator(
+        "entropy", bind(_balance, means_given=False), leeway=_LEEWAY, verify=partial(_refuse_unreached, pair)
+    )
+
+
+def _configure_for_means(pair: Pair) -> Estimator:
+    return _configure(pair)._replace(core=bind(_balance, means_given=True))
+
+
+@configured_by(_configure)
+def entropy(
+    x_source: Any,
+    x_target: Any = None,
+    source_weight: Any = None,
+    target_weight: Any = None,
+    *,
+    target_means: Any = None,
+    source_mask: Any = None,
+    target_mask: Any = None,
+    key: Any = None,
+) -> Weights:
+    """The weights of least relative entropy under which every column's mean is exactly the target's.
+
+    Add squares or products as columns to balance those too. Means that no weights can reach are refused, with the
+    column's name; under a trace they give NaN. A stray cell, hundreds of deviations out, counts as the target's mean.
+
+    Args:
+        target_means: Known means, such as a census gives, in place of `x_target`: one for each column, in order or by
+            name. With no target rows to judge by, `outside` is 0 and `shifted` is None.
+
+    >>> print(entropy([0.0, 0.0, 1.0, 1.0], target_means=[0.75]).values.round(3))
+    [0.5 0.5 1.5 1.5]
+    """
+    given = dict(locals())
+    if (x_target is None) == (given.pop("target_means") is None):
+        raise ValueError("entropy needs the target's rows or its means. Pass either x_target or target_means.")
+    if x_target is not None:
+        return estimate(_configure, **given)
+    if target_weight is not None or target_mask is not None:
+        raise ValueError("target_means has no rows to weigh. Drop target_weight and target_mask.")
+    columns = column_names("x_source", x_source)
+    if isinstance(target_means, dict) and len(columns or ()) < 2:
+        if columns is None or tuple(target_means) != columns:
+            raise ValueError(f"target_means names {list(target_means)}, but the columns are {columns}. Match them.")
+        target_means = list(target_means.values())
+    means = as_array("target_means", align_columns("target_means", target_means, columns)).reshape(-1)
+    if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(means).all()):
+        raise ValueError(f"target_means is {means}. Pass one finite mean for each column of x_source.")
+    found = estimate(_configure_for_means, **given | {"x_target": namespace(means).stack([means, means])})
+    return replace(found, shifted=None)

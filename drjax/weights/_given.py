@@ -1,0 +1,64 @@
+"""`Weights` from a ratio that the caller already has."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from drjax._base.pytrees import bind, pytree
+from drjax._base.results import Info, Weights
+from drjax._inputs.arrays import as_array, beside, float_type, widen
+from drjax._inputs.checks import Checks
+
+
+@pytree
+class _UnknownRatio:
+    def __call__(self, x: Any) -> Array:
+        raise ValueError("These weights were given as an array, so they have no ratio at new rows. Pass a function.")
+
+
+@pytree
+class _Scaled:
+    function: Callable[[Any], Any]
+    factor: Array
+
+    def __call__(self, x: Any) -> Array:
+        scaled = as_array("factor", self.factor) * Checks().per_row("ratio(x)", self.function(x))
+        return beside(scaled.astype(self.factor.dtype), self.factor)
+
+
+def given(ratio: Any, x_source: Any = None, source_weight: Any = None, *, normalize: bool = True) -> Weights:
+    """`Weights` from any function of rows, such as a true density ratio, or from an array with one value per row.
+
+    They have no target to judge by, so `outside` is 0 and `shifted` is None.
+
+    Args:
+        x_source: The rows at which a function is taken.
+        source_weight: The rows' own weights, as in the estimators.
+        normalize: False leaves the scale alone, as the unbiased estimates of `drjax.risk` need.
+
+    >>> found = given(np.exp, np.log([1.0, 3.0]))
+    >>> print(found.values, found.ratio(np.log([8.0])))
+    [0.5 1.5] [4.]
+    """
+    if callable(ratio) and x_source is None:
+        raise ValueError("ratio is a function, so it needs rows. Also pass x_source.")
+    checks, rows = Checks(), None if x_source is None else len(x_source)
+    values = checks.per_row("ratio", ratio(x_source) if callable(ratio) else ratio, rows)
+    dtype, own = float_type(values), None
+    if source_weight is not None:
+        own = checks.weights(source_weight, len(values), None, "source_weight", any_scale=True)
+    values = widen(checks.weights(values, len(values), None if own is None else own > 0, "ratio"))
+    unit = values.max()
+    mean = unit * (values / unit).mean() if own is None else unit * (own @ (values / unit) / own.sum())
+    factor = 1 / mean if normalize else mean / mean
+
+    def placed(array: Any) -> Array:
+        return beside(checks.place(array.astype(dtype)), None)
+
+    zero = placed(0 * factor)
+    status: Any = np.True_, np.int32(0), zero
+    numbers = checks.void((placed(factor * values), Info(*status), placed(factor)))
+    function = _Scaled(bind(ratio), numbers[2]) if callable(ratio) else _UnknownRatio()
+    return Weights(numbers[0], function, numbers[1], zero, {}, None if own is None else placed(own))
