@@ -8,6 +8,7 @@ from drjax._base.results import Info, Risk, Weights
 from drjax._fit.augmented_fit import augmented_fit
 from drjax._fit.fitting import fit
 from drjax._fit.result import Fit, Selection
+from drjax._fit.target_mean import target_mean
 from drjax._inputs.model import Model
 from drjax._inputs.warnings import ConvergenceWarning, OverlapWarning
 from drjax._validation.cross_validation import CrossValidation, Search, cross_validate, search
@@ -43,6 +44,7 @@ __all__ = [
     "search",
     "simulate",
     "solvers",
+    "target_mean",
     "weights",
 ]
 

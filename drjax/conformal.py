@@ -6,10 +6,12 @@ probability at least 1 − alpha. Calibration weights and new weights must share
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from drjax._base.pytrees import bind
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
 
@@ -21,10 +23,17 @@ def _thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array)
     cumulative = jnp.cumsum(weights)
     # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
     needed = (1 - alpha) * (cumulative[-1] + new_weights) * (1 - 4 * jnp.finfo(cumulative.dtype).eps)
-    return jnp.append(ordered, jnp.inf)[jnp.searchsorted(cumulative, needed)]
+    return jnp.append(ordered, jnp.inf)[jnp.searchsorted(cumulative, jnp.where(cumulative[-1] > 0, needed, 1))]
 
 
-def _quantile(checks: Checks, scores: Any, weights: Any, new_weights: Any, alpha: Any, mask: Any) -> Array:
+def _class_thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array, members: Array) -> Array:
+    """Within a class the ratio is the same up to a factor, so each is calibrated on its own rows."""
+    return jax.vmap(_thresholds, (None, 1, None, None), 1)(scores, weights[:, None] * members, new_weights, alpha)
+
+
+def _quantile(
+    checks: Checks, scores: Any, weights: Any, new_weights: Any, alpha: Any, mask: Any, members: Any = None
+) -> Array:
     scores = checks.per_row("scores", scores)
     mask, dtype, rows = checks.mask(mask, len(scores), weights), float_type(scores), padded_rows(scores)
     scores, weights = checks.finite("scores", scores, mask), widen(checks.weights(weights, len(scores), mask))
@@ -32,7 +41,8 @@ def _quantile(checks: Checks, scores: Any, weights: Any, new_weights: Any, alpha
     checks.require(new_weights >= 0, "new_weights has negative values. Pass non-negative weights.")
     new, alpha = new_weights.reshape(-1) / weights.max(), checks.number("alpha", alpha, dtype, above=0, below=1)
     calibration = pad(scores, rows, dtype=dtype), pad(weights / weights.max(), rows, dtype=dtype)
-    found = trim(checks.run(_thresholds, *calibration, pad(new, padded_rows(new), dtype=dtype), alpha), len(new))
+    core = _thresholds if members is None else bind(_class_thresholds, members=pad(members, rows))
+    found = trim(checks.run(core, *calibration, pad(new, padded_rows(new), dtype=dtype), alpha), len(new))
     return (
         found if new_weights.ndim == 1 else beside(checks.array("thresholds", found).reshape(new_weights.shape), found)
     )
@@ -81,6 +91,7 @@ def sets(
     new_weights: Any,
     alpha: Any = 0.1,
     *,
+    per_class: bool = True,
     mask: Any = None,
 ) -> Array:
     """Booleans of shape (new rows, classes): the classes whose probability is high enough to be kept.
@@ -88,6 +99,8 @@ def sets(
     Args:
         probabilities, new_probabilities: Of shape (rows, classes), or (rows,) for the positive one of two classes.
         y: The calibration labels: binary, or the integers 0 to classes − 1.
+        per_class: Cover the rows of each class, however rare. A class with too few calibration rows is then in every
+            set. False covers only the rows on average, with smaller sets.
     """
     checks = Checks()
     table, mask = _class_probabilities(checks, "probabilities", probabilities, mask)
@@ -97,5 +110,7 @@ def sets(
         raise ValueError(f"new_probabilities has {new_table.shape[1]} classes, not {classes}. Pass the same classes.")
     true = checks.class_labels(y, rows, mask, classes)[:, None] == np.arange(classes)
     new_weights = checks.vector("new_weights", new_weights, len(new_table))
-    found = _quantile(checks, -(table * true).sum(axis=1), weights, new_weights, alpha, mask)
-    return beside(-new_table <= checks.array("thresholds", found)[:, None], found)
+    found = _quantile(
+        checks, -(table * true).sum(axis=1), weights, new_weights, alpha, mask, true if per_class else None
+    )
+    return beside(-new_table <= checks.array("thresholds", found).reshape(len(new_table), -1), found)

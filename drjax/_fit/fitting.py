@@ -7,35 +7,20 @@ import numpy as np
 from drjax._base.pytrees import bind
 from drjax._fit.assembly import model_type
 from drjax._fit.imputation import Role
+from drjax._fit.reading import gather, read_folds
 from drjax._fit.recipe import Plan, make_plan, split_learner
 from drjax._fit.result import Fit
 from drjax._fit.selection import RULES
 from drjax._fit.stages import Settings, run_stages
-from drjax._fit.trial import Data
 from drjax._fit.weighting import resolve_weights, uniform_weights
-from drjax._inputs.arrays import Numbers, is_traced, pad
-from drjax._inputs.checks import choice, count, normal_quantile
+from drjax._inputs.checks import choice, normal_quantile
 from drjax._inputs.model import Inputs, map_features
 from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import Origin, Table, find_origin
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
 from drjax._survey.pair import Pair, pad_tables
-from drjax.folds import check_codes, check_folds
 from drjax.learners._train import Setup
-
-
-def _read_folds(pair: Pair, folds: Any) -> tuple[int, Numbers | None]:
-    """The number of folds, and each row's fold if the caller gave them."""
-    if np.ndim(folds) == 0:
-        units = pair.rows if pair.groups is None or is_traced(pair.groups) else int(pair.groups.max()) + 1
-        if units < 2:
-            raise ValueError("groups has only one group. Pass at least two, so that one can be held out.")
-        return min(count("folds", folds, 2), units), None
-    marks, mask = check_folds(pair.checks, folds, pair.rows), pair.source.mask
-    message = "folds must hold out each row exactly once in fit. Pass one fold number per row."
-    pair.checks.require((marks.sum(axis=0) == 1) | (False if mask is None else ~mask), message)
-    return len(marks), marks.argmax(axis=0).astype(np.int32)
 
 
 def _mapped(pair: Pair, features: Any) -> tuple[Table, Table]:
@@ -127,8 +112,7 @@ def fit(
     any_shape = has_own_network(options) or (callable(function) and not is_built_in(function))
     pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights, any_shape)
     checks, dtype, kept = pair.checks, pair.dtype, pair.source.mask
-    pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, kept)
-    folds, fold = _read_folds(pair, folds)
+    folds, fold = read_folds(pair, folds, groups)
     tables, y = _mapped(pair, features), checks.array("y", y)
     setup = Setup(checks, dtype, pair.rows, tables[0].x.shape[1], pair.row_shape)
     plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, (y, kept))
@@ -141,11 +125,8 @@ def fit(
 
     # The cells of an image or a sequence share their unit.
     scaled = bool(standardize) and not pair.row_shape, bool(standardize) and not plan.whole_labels
-    origin, (source, target) = _padded(pair, tables, plan, scaled[0])
-    rows, width = source[0].shape
-    y, ratio = (pad(own, rows, dtype=dtype) for own in (y, checks.array("weights", found.values)))
-    fold, groups = (None if own is None else pad(own, rows) for own in (fold, pair.groups))
-    data = checks.place(Data(source, target, y, ratio, fold, groups, pair.draws))
+    origin, padded = _padded(pair, tables, plan, scaled[0])
+    data, width = gather(pair, padded, y, found.values, fold), padded[0][0].shape[1]
     shifted: Any = np.True_ if found.shifted is None else found.shifted
     settings = Settings(folds, selection, quantile, scaled)
     fitted, scaler, verdict = run_stages(plan, data, origin.point(width), overlap, shifted, settings)

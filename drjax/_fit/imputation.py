@@ -46,12 +46,14 @@ class Beliefs(NamedTuple):
         return Belief(scores, variance, self.probed.noise)
 
 
-def model_outcome(trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None) -> Beliefs:
+def model_outcome(
+    trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None, leading: int = 0
+) -> Beliefs:
     """With `folds`, rows are held out by the fold, as the caller's groups or folds demand."""
     held = None if folds is None else trial.rows.mask & ~trial.rows.training(folds)[:-1]
     # Half of the centres go where the target is.
     outcome, held_out = fit_outcome(
-        trial.pilot, y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio
+        trial.pilot, y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio, leading=leading
     )
     return Beliefs(outcome, held_out, outcome.believe(trial.probes.x))
 

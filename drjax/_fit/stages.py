@@ -40,7 +40,12 @@ def run_stages(
     own_folds = data.fold is not None or data.groups is not None
     beliefs = outcome = None
     if role is not Role.RISK_ONLY or recipe.loss.power is not None:
-        options = {"classes": plan.classes, "standardized": all(standardize), "folds": folds if own_folds else None}
+        options = {
+            "classes": plan.classes,
+            "standardized": all(standardize),
+            "folds": folds if own_folds else None,
+            "leading": 0,
+        }
         beliefs = run(model_outcome, trial, trial.rows.y, **options)
         outcome = beliefs.outcome
     if everything is not None:

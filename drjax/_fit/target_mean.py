@@ -1,114 +1,90 @@
-"""The one estimator of a mean over the target: of a label, of a model's loss, or of any other value per row.
+"""The mean of a label over the target."""
 
-It is a model's mean on the target plus the weighted mean of that model's held-out residuals on the source, with an
-interval that allows for how both were arrived at.
-"""
+from functools import partial
+from typing import Any
 
-from typing import NamedTuple
-
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drjax import risk
-from drjax._base.arithmetic import normalized
+from drjax._base.programs import run
 from drjax._base.results import Risk
-from drjax._fit.imputation import flattened_shares
-from drjax._fit.trial import Trial
-from drjax._survey.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
+from drjax._fit.estimator import Modelled, Population, estimate_mean, share_interval, signed_interval
+from drjax._fit.imputation import Beliefs, model_outcome
+from drjax._fit.reading import gather, read_folds
+from drjax._fit.trial import draw_trial
+from drjax._fit.weighting import resolve_weights
+from drjax._inputs.checks import normal_quantile
+from drjax._survey.pair import Pair
 
-# A target row outside the source's support is taken to have a value that is uncertain by this many typical ones.
-_EXTRAPOLATION = 1.5
-_SIGNIFICANT = 2.0  # standard errors
-_MAX_LOG_FACTOR = 20.0
-_TINY = 1e-12  # beside values of about 1
-
-
-class Population(NamedTuple):
-    """The rows that stand for the target, how many effective rows it has, and where the source doesn't reach."""
-
-    trial: Trial
-    target_rows: Array
-    overlap: Overlap
-
-    @property
-    def bounded(self) -> tuple[Array, Array]:
-        """Whether the source says anything of the target, and whether it does of every part."""
-        known = self.overlap.outside < NO_OVERLAP
-        return known, known & (self.overlap.unseen.max() < UNSEEN_SHARE)
+_FOLDS = 5
 
 
-class Modelled(NamedTuple):
-    """The source's `values`, of about unit size, and a model of them on those rows, held out, and then on the probes.
+def model_population(
+    pair: Pair, y: Any, weights: Any, key: Any, groups: Any, classes: int | None, leading: int = 0
+) -> tuple[Population, Beliefs]:
+    """The weights and the outcome model, by the programs that `fit` runs too."""
+    folds = read_folds(pair, _FOLDS, groups)[0]
+    found, overlap = resolve_weights(pair, weights, key)
+    data = gather(pair, pair.padded()[1], y, found.values)
+    trial, _, _, tally = run(draw_trial, data, folds=folds, standardize=(True, True), classes=classes)
+    options = {"classes": classes, "standardized": True, "folds": None if groups is None else folds, "leading": leading}
+    return Population(trial, tally.target_rows, overlap), run(model_outcome, trial, trial.rows.y, **options)
 
-    `doubt` is the model's deviation from what the source leaves unknown.
+
+def _label_mean(population: Population, beliefs: Beliefs, quantile: Array) -> Risk:
+    rows, labels, belief = population.trial.rows, population.trial.labels, beliefs.everywhere
+    y = jnp.where(rows.mask, rows.y, rows.y[0])
+    low, high = y.min(), y.max()
+    # A label with two values is a yes or a no, whose mean lies between them.
+    binary = ((y == low) | (y == high)).all() & (high > low)
+    start, unit = binary * low, jnp.where(binary, high - low, 1)
+    expected = (belief.scores - start) / unit
+    modelled = Modelled(
+        (y - start) / unit,
+        jnp.where(binary, jnp.clip(expected, 0, 1), expected),
+        jnp.sqrt(belief.variance[:, 0]) / unit,
+    )
+    mean = estimate_mean(population, modelled, positive=False)
+    found = jax.tree.map(
+        partial(jnp.where, binary), *(own(population, mean, quantile) for own in (share_interval, signed_interval))
+    )
+    value, lower, upper = (labels.restore(start + unit * own) for own in (found.value, found.lower, found.upper))
+    return Risk(value, labels.spread * unit * found.stderr, lower, upper)
+
+
+def target_mean(
+    x: Any,
+    y: Any,
+    x_target: Any,
+    weights: Any = "auto",
+    key: Any = None,
+    *,
+    level: float = 0.95,
+    sample_weight: Any = None,
+    target_weight: Any = None,
+    groups: Any = None,
+    mask: Any = None,
+    target_mask: Any = None,
+) -> Risk:
+    """The mean of a label over the target, with an interval.
+
+    It is the outcome model's mean on the target plus the weighted mean of its held-out residuals, so it is consistent
+    if either that model or the weights are right. The interval is for the population that the target's rows were drawn
+    from. Where the source doesn't cover the target, it is infinite, or for a label with two values runs between them.
+
+    Args:
+        y: One number for each source row. The mean of 0s and 1s is a proportion.
+        weights, key, level, sample_weight, target_weight, groups, mask, target_mask: As in `fit`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
+    >>> print(f"{target_mean(x, x**2 + rng.normal(0, 0.1, 500), x_target).value:.1f}")
+    1.1
     """
-
-    values: Array
-    expected: Array
-    doubt: Array
-
-
-class Mean(NamedTuple):
-    """`per_row` is the share of one of the rows behind the estimate."""
-
-    value: Array
-    variance: Array
-    per_row: Array
-
-
-def estimate_mean(population: Population, modelled: Modelled, positive: Array | bool) -> Mean:
-    """Values that are `positive`, as losses are, spread in proportion to their mean."""
-    (trial, target_rows, overlap), values = population, modelled.values
-    rows, masses = trial.rows, trial.probes.shares
-    flat, full, plain = flattened_shares(rows), normalized(rows.weights), trial.pilot.shares
-    (expected, on_target), (doubt, target_doubt) = (jnp.split(own, [len(values)]) for own in modelled[1:])
-    surprises, predicted = (values - expected) * rows.mask, masses @ on_target
-
-    # Flattened weights are less noisy. The full ones take over once their answer is significantly different.
-    step = full - flat
-    chance = _SIGNIFICANT**2 * step**2 @ (surprises - flat @ surprises) ** 2
-    shares = flat + step * jnp.maximum(1 - chance / ((step @ surprises) ** 2 + _TINY), 0)
-    correction, per_row = shares @ surprises, trial.pilot.design_effect * (shares @ shares)
-    value = jnp.maximum(
-        predicted + correction, jnp.where(positive, jnp.minimum(predicted, shares @ values) / 2, -jnp.inf)
+    quantile, pair = (
+        normal_quantile(level),
+        Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights),
     )
-
-    squares = (surprises - correction) ** 2
-    sampling = (
-        shares**2 @ squares
-        if trial.groups is None
-        else risk.standard_error(surprises, shares, groups=trial.groups) ** 2
-    )
-    # The few rows that carry the weight may hold none of the rare large values that the whole source shows.
-    both = jnp.stack([surprises, values])
-    spreads = (both - (both @ plain)[:, None]) ** 2 @ plain
-    pooled = spreads.min() * jnp.where(positive, value**2 / ((plain @ values) ** 2 + _TINY), 1)
-    variance = jnp.maximum(sampling + shares @ squares / target_rows, pooled * (per_row + 1 / target_rows))
-    variance += masses @ (on_target - predicted) ** 2 / target_rows
-    # The correction cancels the model's error only as far as the weighted source shares its doubt.
-    variance += jnp.maximum(masses @ target_doubt - shares @ doubt, 0) ** 2
-    variance += (_EXTRAPOLATION * overlap.outside) ** 2 * jnp.where(positive, value**2, spreads.min())
-    return Mean(value, variance, per_row)
-
-
-def signed_interval(population: Population, mean: Mean, quantile: Array) -> Risk:
-    stderr = jnp.sqrt(mean.variance + _TINY**2)
-    reach = jnp.where(population.bounded[1], quantile * stderr, jnp.inf)
-    return Risk(mean.value, stderr, mean.value - reach, mean.value + reach)
-
-
-def positive_interval(population: Population, mean: Mean, quantile: Array, of_classes: bool, ceiling: float) -> Risk:
-    """Positive values are skewed, so the interval is symmetric in their logarithm."""
-    # A classifier that made no mistake on a few rows may still make some.
-    one_row = mean.per_row if of_classes else _TINY
-    stderr, centre = jnp.sqrt(mean.variance + one_row**2 / 2), mean.value + one_row
-    factor, (known, all_known) = (
-        jnp.exp(jnp.minimum(quantile * stderr / abs(centre), _MAX_LOG_FACTOR)),
-        population.bounded,
-    )
-    lower, upper = (
-        known * jnp.maximum(centre / factor - one_row, 0),
-        jnp.where(all_known, centre * factor - one_row, jnp.inf),
-    )
-    value, lower, upper = (jnp.minimum(own, ceiling) for own in (mean.value, lower, upper))
-    return Risk(value, stderr, lower, upper)
+    y = pair.checks.real_labels(pair.checks.per_row("y", y, pair.rows), pair.rows, pair.source.mask, pair.dtype)
+    return pair.checks.run(_label_mean, *model_population(pair, y, weights, key, groups, None), quantile=quantile)

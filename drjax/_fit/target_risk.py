@@ -8,8 +8,8 @@ from jax import Array
 
 from drjax._base.results import Risk
 from drjax._base.scaling import fit_labels
+from drjax._fit.estimator import Modelled, Population, estimate_mean, positive_interval, signed_interval
 from drjax._fit.imputation import model_outcome
-from drjax._fit.target_mean import Modelled, Population, estimate_mean, positive_interval, signed_interval
 from drjax._fit.trial import Trial
 from drjax._outcome.model import Belief
 from drjax.losses import Loss

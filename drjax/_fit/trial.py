@@ -62,6 +62,7 @@ class Trial(NamedTuple):
     pilot: Subsample
     groups: Array | None
     probes: Sample
+    probe_index: Array
     labels: Labels
     key: Array
 
@@ -116,8 +117,10 @@ def draw_trial(
         effect = design_effect(pilot.x * scaler.scale / standard.scale, pilot.shares, groups, len(groups))
         pilot = replace(pilot, design_effect=effect)
 
+    probe_index = jnp.arange(len(x_target), dtype=jnp.int32)
     if len(x_target) > _PROBE_ROWS:
-        probes = subsample(x_target, target_weights, draws, jnp.arange(len(x_target))).head(_PROBE_ROWS)
+        probes = subsample(x_target, target_weights, draws, probe_index).head(_PROBE_ROWS)
+        probe_index = probes.index
     # A stray's row fades out faster than its leverage grows.
     excess = jnp.maximum(lax.stop_gradient(abs(standard(probes.x)) / limits).max(axis=1), 1)
     shares = normalized(probes.shares * (excess < _IGNORED_EXCESS) / excess**4)
@@ -129,4 +132,4 @@ def draw_trial(
         by_content = ((draws.project(x) + label) * 997 % 1 * folds).astype(jnp.int32) % folds
         everything = Rows(x, y, base, weights, by_content if fold is None else fold)
     tally = Tally(rows_kept, effective_rows(weights), stray.sum(), effective_rows(target_weights))
-    return Trial(rows, pilot, groups, probes, labels, draws.key), everything, scaler, tally
+    return Trial(rows, pilot, groups, probes, probe_index, labels, draws.key), everything, scaler, tally

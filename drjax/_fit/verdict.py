@@ -10,10 +10,10 @@ from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import take
 from drjax._base.results import Risk
 from drjax._base.sampling import PILOT_ROWS
+from drjax._fit.estimator import Population
 from drjax._fit.imputation import Beliefs, Role, familiarity, guarded, linear_move, outcome_share, usual_doubt
 from drjax._fit.result import HeldOutScores, Selection
 from drjax._fit.selection import RULES, mix
-from drjax._fit.target_mean import Population
 from drjax._fit.target_risk import target_risk
 from drjax._fit.trial import Tally, Trial
 from drjax._fit.tuning import Candidates

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from drjax._base.arithmetic import normalized
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.sampling import Subsample, draw, subsample
@@ -21,6 +22,7 @@ from drjax.solvers._linalg import regular_whitener
 _ROUNDS = 4
 _REACH = 2.0  # the line bends no sooner than this many standard deviations out
 _EVEN_SHARE = 0.1  # at least this much of the relevance is spread evenly, so that no column is ruled out
+_LEAD = 3.0
 _JITTER = 1e-3
 _NODES, _NODE_MASSES = np.polynomial.hermite_e.hermegauss(12)
 
@@ -116,10 +118,11 @@ def fit_outcome(
     standardized: bool,
     held: Array | None = None,
     favour: Array | float = 1.0,
+    leading: int = 0,
 ) -> tuple[Outcome, Belief]:
     """The model, and its belief about each row with that row left out, or with its fold if `held` marks folds.
 
-    A row's chance to be a centre follows its `favour`.
+    A row's chance to be a centre follows its `favour`. The `leading` columns are expected to matter most.
     Each round sets the amplitudes and the noise, then weights the columns by how steep the fit is along them.
     """
     x, units, size, shape = rows.x, None, rows.size, y.shape[1:] if classes in (None, 2) else (classes,)
@@ -131,7 +134,9 @@ def fit_outcome(
     chosen = lax.top_k(urgency, min(CENTRES, len(x)))[1]
     centres, kept = take(z, chosen), take(rows.mask, chosen).astype(x.dtype)
     varies = lax.sign(lax.stop_gradient(rows.shares @ z**2))
-    even = varies / jnp.maximum(varies.sum(), 1)
+    even = normalized(varies)
+    if leading:
+        even = normalized(even + _LEAD * normalized(varies * (np.arange(len(even)) < leading)))
     # With few rows to a column, relevance would fit the noise, which leaving one row out can't show.
     trust = (1 - _EVEN_SHARE) * size / (size + varies.sum())
     unit = jnp.ones_like(y[:, 0]) if classes else y**2 @ rows.shares + 1e-12

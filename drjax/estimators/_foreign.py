@@ -1,4 +1,4 @@
-"""A scikit-learn regressor as a drjax learner."""
+"""A scikit-learn regressor or classifier, or a pipeline that ends in one, as a drjax learner."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,8 +7,15 @@ from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.base import clone, is_regressor
+import pandas as pd
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
+
+from drjax._inputs.tables import column_names
+from drjax.estimators._frames import as_pandas
+from drjax.estimators._labels import class_logits, two_columns
 
 # The correction is shrunk by 1 / (1 + penalty).
 OPTIONS: dict[str, Any] = {
@@ -19,47 +26,121 @@ OPTIONS: dict[str, Any] = {
 }
 
 
+def split_steps(estimator: Any, classes: bool) -> list[Any]:
+    """The transformers, if there are any, and last the estimator itself."""
+    *steps, last = _steps(estimator)
+    if not (is_classifier if classes else is_regressor)(last) or not has_fit_parameter(last, "sample_weight"):
+        kind = "classifier" if classes else "regressor"
+        raise ValueError(
+            f"learner is {type(last).__name__}, which is not a {kind} whose fit takes sample_weight. Choose another."
+        )
+    return [*steps, last]
+
+
+def _steps(estimator: Any) -> list[Any]:
+    if not isinstance(estimator, Pipeline):
+        return [] if estimator in (None, "passthrough") else [estimator]
+    return [own for _, step in estimator.steps for own in _steps(step)]
+
+
+def _dense(table: Any) -> Any:
+    return table.toarray() if hasattr(table, "toarray") else table
+
+
+def transform(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return _dense(X)
+
+
+def _is_numbers(X: Any) -> bool:
+    columns = column_names("X", X)
+    table = pd.DataFrame(X) if columns is None else as_pandas("X", X, columns)
+    return all(kind.kind in "biuf" for kind in table.dtypes) and not table.isna().any(axis=None)
+
+
+def fit_encoders(steps: list[Any], X: Any, y: Any) -> tuple[list[Any], Any, list[Any]]:
+    """Fit the first steps, as far as the table needs them to become numbers. Gives them, that table, and the rest."""
+    fitted, rest = [], list(steps)
+    while len(rest) > 1 and not _is_numbers(X):
+        fitted.append(clone(rest.pop(0)))
+        X = _dense(fitted[-1].fit_transform(X, y))
+    return fitted, X, rest
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """Fitted steps, as a function that gives predictions or logits. Transformers get the `columns`' names."""
+
+    steps: list[Any]
+    columns: Any
+    labels: np.ndarray | None
+
+    def table(self, x: Any) -> Any:
+        return (
+            np.asarray(x, float) if self.columns is None else pd.DataFrame(np.asarray(x, float), columns=self.columns)
+        )
+
+    def __call__(self, x: Any) -> np.ndarray:
+        last, x = self.steps[-1], transform(self.steps[:-1], self.table(x))
+        if self.labels is None:
+            return last.predict(x)
+        logits = (
+            class_logits(last.predict_proba(x))
+            if hasattr(last, "predict_proba")
+            else two_columns(last.decision_function(x))
+        )
+        # A fold may lack a class.
+        scores = np.repeat(logits.max(axis=1, keepdims=True) + class_logits(np.zeros(1)), len(self.labels), axis=1)
+        scores[:, np.searchsorted(self.labels, last.classes_)] = logits
+        return scores[:, 1] - scores[:, 0] if len(self.labels) == 2 else scores - scores.mean(axis=1, keepdims=True)
+
+
 @dataclass(frozen=True, eq=False)
 class _Prediction:
     """step · (fitted − offset), plus a share of the prior."""
 
-    fitted: Any
+    fitted: _Fitted
     offset: Any
     step: float
     prior: Callable[[Any], np.ndarray] | None
     prior_share: float
 
     def __call__(self, x: Any) -> np.ndarray:
-        scores = self.step * (self.fitted.predict(np.asarray(x)) - self.offset)
+        scores = self.step * (self.fitted(x) - self.offset)
         return scores if self.prior is None else scores + self.prior_share * self.prior(x)
 
 
 class ForeignLearner:
-    """Fits clones of `estimator`, each problem once, however many penalties ask for it.
+    """Fits clones of `steps`, each problem once, however many penalties ask for it.
 
-    Labels arrive less `offset`, which the estimator gets back.
+    Real labels arrive less `offset`, which the estimator gets back. Classes arrive as their positions in `labels`.
     """
 
-    def __init__(self, estimator: Any, offset: Any) -> None:
-        if not is_regressor(estimator) or not has_fit_parameter(estimator, "sample_weight"):
-            raise ValueError(
-                f"learner is {type(estimator).__name__}, which is not a regressor whose fit takes sample_weight. "
-                "Choose one that is, and put any transformers in a ShiftPipeline."
-            )
-        self.estimator, self.offset = estimator, offset
-        self.fits: dict[str, Any] = {}
+    def __init__(self, steps: list[Any], x: Any, offset: Any = 0, labels: np.ndarray | None = None) -> None:
+        self.steps, self.offset, self.labels = steps, offset, labels
+        self.columns = column_names("X", x) if len(steps) > 1 else None
+        self.fits: dict[str, _Fitted] = {}
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+    def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Fitted:
         problem = joblib.hash((x, y, weights))
         if problem not in self.fits:
-            self.fits[problem] = clone(self.estimator).fit(x, y, sample_weight=weights)
+            steps = [DummyClassifier()] if self.labels is not None and np.ptp(y) == 0 else clone(self.steps)
+            fitted = _Fitted(steps, self.columns, self.labels)
+            x, y = fitted.table(x), y if self.labels is None else self.labels[y.astype(int)]
+            for step in steps[:-1]:
+                x = step.fit_transform(x, y)
+            steps[-1].fit(_dense(x), y, sample_weight=weights)
+            self.fits[problem] = fitted
         return self.fits[problem]
 
-    def __call__(self, x: Any, y: Any, *, weights: Any, penalty: Any, mask: Any, prior: Any = None) -> _Prediction:
+    def __call__(
+        self, x: Any, y: Any, *, weights: Any, penalty: Any, mask: Any, prior: Any = None, classes: int | None = None
+    ) -> _Prediction:
         x, y, weights = (np.asarray(values)[np.asarray(mask)] for values in (x, y, weights))
         step = 1 / (1 + float(penalty))
-        if prior is not None:
-            # A regressor of counts or amounts refuses residuals. Its correction is the way to its weighted fit.
+        if prior is not None and classes is None:
+            # A classifier, or a regressor of counts, refuses residuals. Its correction is the way to its weighted fit.
             with contextlib.suppress(ValueError):
                 return _Prediction(self._fit(x, y - prior(x), weights), 0, step, prior, 1)
         return _Prediction(self._fit(x, y + self.offset, weights), self.offset, step, prior, 1 - step)

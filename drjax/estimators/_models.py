@@ -5,22 +5,21 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import pandas as pd
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from drjax import conformal
+from drjax import conformal, learners, losses
 from drjax._fit.fitting import fit
 from drjax._fit.result import describe
 from drjax._inputs.checks import choice
+from drjax._inputs.tables import align_columns, column_names
 from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded
+from drjax.estimators._labels import far_offset, read_classes, two_columns
 
-_FAR_LABELS = 1e3  # standard deviations from 0
 _FAR_CELLS = 0.5  # of the source's range, beyond it
 
 
@@ -40,9 +39,26 @@ class _DoublyRobust(ShiftEstimator):
         self.learner_options = learner_options
         self.random_state = random_state
 
-    def _require_labels(self, y: Any) -> None:
+    def _read_training(self, X: Any, y: Any, X_target: Any, *row_weights: Any) -> tuple[Samples, list[Any] | None]:
+        """Also gives the steps of a scikit-learn learner that are left once the table is numbers."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        self._encoders: list[Any] = []
+        steps, self._raw_columns = None, column_names("X", X)
+        if hasattr(self.learner, "get_params"):
+            self._encoders, X, steps = _foreign.fit_encoders(
+                _foreign.split_steps(self.learner, is_classifier(self)), X, y
+            )
+        samples = self._read_samples(X, None if X_target is None else self._encoded(X_target), *row_weights)
+        check_consistent_length(samples.x, y)
+        return samples, steps
+
+    def _encoded(self, X: Any) -> Any:
+        return _foreign.transform(self._encoders, align_columns("X", X, self._raw_columns)) if self._encoders else X
+
+    def _read(self, X: Any) -> Encoded:
+        check_is_fitted(self, "weights_")
+        return super()._read(self._encoded(X))
 
     def _fit(self, samples: Samples, y: np.ndarray, learner: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """Gives the held-out scores, and the rows that they belong to."""
@@ -83,8 +99,9 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     """A regressor corrected for covariate shift by `drjax.fit`.
 
     Args:
-        learner: "auto" for the best predictions; "ridge", "kernel_ridge", "gaussian_process", "tree" or "mlp"; or any
-            scikit-learn regressor whose `fit` takes `sample_weight`, which is used as it is set.
+        learner: "auto" for the best predictions; "ridge", "glm", "kernel_ridge", "gaussian_process", "tree" or "mlp";
+            or any scikit-learn regressor whose `fit` takes `sample_weight`, or a `Pipeline` that ends in one, which is
+            used as it is set. Under the Poisson loss, predictions are means, not their logarithms.
         weights: A name from `drjax.weights`, or a function of (x_source, x_target) that gives `Weights`.
         selection: "evidence", "reweighting" or "paper", as in `drjax.fit`.
         learner_options: More keywords for `drjax.fit` and its learner.
@@ -120,23 +137,27 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         """
         if isinstance(self.learner, str) and self.learner in ("logistic", "svm"):
             raise ValueError(f"learner is {self.learner!r}, a classifier. Use DoublyRobustClassifier.")
-        self._require_labels(y)
-        samples = self._read_samples(X, X_target, sample_weight, target_weight)
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        # Predictions are float32, so labels are fitted about an offset that is kept here in float64.
-        check_consistent_length(samples.x, y)
-        counted = y if samples.sample_weight is None else y[samples.sample_weight > 0]
-        self._label_offset = counted.mean(axis=0) * (abs(counted.mean(axis=0)) > _FAR_LABELS * counted.std(axis=0))
+        samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
+        y, learner, options = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), self.learner, {}
+        # Predictions are float32, so labels are fitted about an offset, unless a loss needs them whole.
+        whole = (
+            learner == "glm"
+            or "loss" in (self.learner_options or {})
+            or getattr(learner, "func", learner) is learners.glm
+        )
+        self._label_offset = 0 if whole else far_offset(y, samples.sample_weight)
         y = y - self._label_offset
-        learner, options = self.learner, {}
-        if hasattr(learner, "get_params"):
-            learner, options = _foreign.ForeignLearner(learner, self._label_offset), _foreign.OPTIONS
+        if steps is not None:
+            learner, options = _foreign.ForeignLearner(steps, samples.x, self._label_offset), _foreign.OPTIONS
         scores, rows = self._fit(samples, y[:, 0] if y.shape[1:] == (1,) else y, learner, groups=groups, **options)
-        self._residuals = y[rows] - scores.reshape(-1, *y.shape[1:])
+        self._residuals = y[rows] - self._as_labels(scores).reshape(-1, *y.shape[1:])
         return self
 
+    def _as_labels(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(scores) if losses.of_model(self.result_.model).logarithmic else scores
+
     def _predict(self, x: np.ndarray) -> np.ndarray:
-        return self._scores(x).reshape(len(x), *self._residuals.shape[1:]) + self._label_offset
+        return self._as_labels(self._scores(x)).reshape(len(x), *self._residuals.shape[1:]) + self._label_offset
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(self._read(X).x)
@@ -158,8 +179,9 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
 class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
     """A classifier corrected for covariate shift by `drjax.fit`, for any labels and any number of classes.
 
-    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "auto", "logistic", "svm" or "mlp", and
-    `risk_` is the log loss, or the error rate for the SVM.
+    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "auto", "logistic", "svm" or "mlp"; or
+    any scikit-learn classifier whose `fit` takes `sample_weight`, or a `Pipeline` that ends in one. `risk_` is the log
+    loss, or the error rate for a learner that gives margins in place of probabilities.
     """
 
     def __init__(
@@ -189,28 +211,24 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
         The rows' weights and `groups` are as in `drjax.fit`.
         """
-        choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
-        self._require_labels(y)
-        samples = self._read_samples(X, X_target, sample_weight, target_weight)
-        y = column_or_1d(np.asarray(y), warn=True)
-        check_consistent_length(samples.x, y)
-        if pd.isna(y).any() or (y.dtype.kind == "f" and np.isinf(y).any()):
-            raise ValueError("y has missing (NaN) or infinite labels. Drop those rows.")
-        y = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("y has only one class. Pass rows of at least two.")
-        scores, rows = self._fit(samples, codes, self.learner, groups=groups, classes=len(self.classes_))
-        # Margins aren't logits, so the SVM's are scaled to fit the held-out labels.
-        scales = np.geomspace(0.1, 10, 41) if self.learner == "svm" else np.ones(1)
-        fits = [log_softmax(scale * _logits(scores), axis=1)[np.arange(len(rows)), codes[rows]] for scale in scales]
+        if not hasattr(self.learner, "get_params"):
+            choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
+        samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
+        (self.classes_, codes), learner, options = read_classes(y), self.learner, {}
+        margins = learner == "svm" if steps is None else not hasattr(steps[-1], "predict_proba")
+        if steps is not None:
+            learner = _foreign.ForeignLearner(steps, samples.x, labels=self.classes_)
+            options = _foreign.OPTIONS | {"loss": "error" if margins else "log"}
+        scores, rows = self._fit(samples, codes, learner, groups=groups, classes=len(self.classes_), **options)
+        # Margins aren't logits, so they are scaled to fit the held-out labels.
+        scales = np.geomspace(0.1, 10, 41) if margins else np.ones(1)
+        fits = [log_softmax(scale * two_columns(scores), axis=1)[np.arange(len(rows)), codes[rows]] for scale in scales]
         self._logit_scale = scales[np.argmax(np.array(fits) @ self._calibration_weights)]
         self._calibration = self._probabilities(scores), codes[rows]
         return self
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(self._logit_scale * _logits(scores), axis=1)
+        return softmax(self._logit_scale * two_columns(scores), axis=1)
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self._scores(self._read(X).x)
@@ -219,16 +237,16 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         return self._probabilities(self.decision_function(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        winners = _logits(self.decision_function(X)).argmax(axis=1)
+        winners = two_columns(self.decision_function(X)).argmax(axis=1)
         return self.classes_[winners]
 
-    def predict_set(self, X: Any, alpha: float = 0.1) -> np.ndarray:
-        """Booleans of shape (rows, classes): sets that hold a target row's class with chance about 1 − alpha."""
+    def predict_set(self, X: Any, alpha: float = 0.1, *, per_class: bool = True) -> np.ndarray:
+        """Booleans of shape (rows, classes): sets that hold a target row's class with chance about 1 − alpha.
+
+        That is so for the rows of each class, however rare. With `per_class=False` it is so only on average.
+        """
         rows = self._read(X)
         new = self._probabilities(self._scores(rows.x)), self._new_weights(rows)
-        return np.asarray(conformal.sets(*self._calibration, self._calibration_weights, *new, alpha))
-
-
-def _logits(scores: np.ndarray) -> np.ndarray:
-    """One column per class, for two classes as well."""
-    return np.stack([np.zeros(len(scores)), scores], axis=1) if scores.ndim == 1 else scores.astype(float)
+        return np.asarray(
+            conformal.sets(*self._calibration, self._calibration_weights, *new, alpha, per_class=per_class)
+        )

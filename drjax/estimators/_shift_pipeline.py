@@ -38,8 +38,8 @@ class ShiftPipeline(Pipeline):
     def predict_interval(self, X: Any, alpha: float = 0.1) -> Any:
         return self[-1].predict_interval(self._transformed(X), alpha)
 
-    def predict_set(self, X: Any, alpha: float = 0.1) -> Any:
-        return self[-1].predict_set(self._transformed(X), alpha)
+    def predict_set(self, X: Any, alpha: float = 0.1, *, per_class: bool = True) -> Any:
+        return self[-1].predict_set(self._transformed(X), alpha, per_class=per_class)
 
     def _transformed(self, X: Any) -> Any:
         return self[:-1].transform(X) if len(self.steps) > 1 else X
