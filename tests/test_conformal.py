@@ -73,3 +73,16 @@ def test_bad_input_is_named():
         conformal.quantile([1.0, 2.0], [1.0, 1.0], [-1.0])
     with pytest.raises(ValueError, match="softmax"):
         conformal.sets([2.0, -1.0], [0, 1], [1.0, 1.0], [0.5], [1.0])
+
+
+def test_each_classs_coverage_is_nominal_under_a_shift():
+    def covered(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal([[0], [0.4]], 1, (2, 3000))
+        chances = 1 / (1 + np.exp(-np.stack([0 * x, 2 * x, x - 3], axis=-1)))
+        chances /= chances.sum(axis=-1, keepdims=True)
+        y, ratio = (rng.random((2, 3000, 1)) > chances.cumsum(axis=-1)).sum(axis=-1), np.exp(0.4 * x)
+        sets = np.asarray(conformal.sets(chances[0], y[0], ratio[0], chances[1], ratio[1]))
+        return [sets[y[1] == own, own].mean() for own in range(3)]
+
+    assert_allclose(np.mean([covered(seed) for seed in range(40)], axis=0), 0.9, atol=0.015)

@@ -14,7 +14,7 @@ from drjax._base.sampling import Sample
 from drjax._fit.trial import Rows, Trial
 from drjax._outcome.model import Belief, Outcome, class_chances, fit_outcome, refine
 from drjax.learners._linear import Linear
-from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
+from drjax.solvers._linalg import add_diagonal, regular_whitener, row_space, weighted_gram
 
 _SHARES = np.linspace(0, 1, 11)
 _TEMPERATURE = 2.0
@@ -84,6 +84,8 @@ def linear_move(target: Sample, start: Array, goal: Array, classes: bool) -> Lin
     (Jaakkola and Jordan 2000), so none can overshoot.
     """
     design, penalty = jnp.concatenate([target.x, jnp.ones_like(target.x[:, :1])], axis=1), target.shares @ target.shares
+    basis = row_space(design) if design.shape[1] > len(design) else None
+    design = design if basis is None else design @ basis
 
     def solve(curvature: Array, pull: Array) -> Array:
         root = regular_whitener(add_diagonal(weighted_gram(design, target.shares * curvature), penalty))
@@ -102,7 +104,7 @@ def linear_move(target: Sample, start: Array, goal: Array, classes: bool) -> Lin
         moves = lax.fori_loop(0, _CLASS_STEPS, step, jnp.zeros((start[0].size, design.shape[1]), design.dtype))
     else:
         moves = solve(jnp.ones_like(penalty), (target.shares * (goal - start).reshape(len(design), -1).T) @ design)
-    move = moves.T.reshape(-1, *start.shape[1:])
+    move = (moves.T if basis is None else basis @ moves.T).reshape(-1, *start.shape[1:])
     return Linear(move[:-1], move[-1], move[-1])
 
 

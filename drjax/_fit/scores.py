@@ -43,6 +43,12 @@ def class_loss(population: Population, beliefs: Beliefs, tables: Tables, quantil
     return positive_interval(population, mean, quantile, True, ceiling)
 
 
+def accuracy(population: Population, beliefs: Beliefs, tables: Tables, quantile: Array) -> Risk:
+    """The tables mark each row's predicted class."""
+    mean = estimate_mean(population, _modelled(population, beliefs, _everywhere(population, tables)), positive=False)
+    return share_interval(population, mean, quantile)
+
+
 def _share_below(scores: Array, others: Array, masses: Array) -> Array:
     """Of the masses at the `others`, counting ties as half."""
     others, masses = jax.lax.sort((others, masses))

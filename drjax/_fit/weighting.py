@@ -10,7 +10,7 @@ from jax import Array
 from drjax import weights
 from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Weights
-from drjax._inputs.arrays import beside, ones
+from drjax._inputs.arrays import as_array, beside, ones
 from drjax._inputs.checks import choice
 from drjax._inputs.model import Model
 from drjax._inputs.options import configure, is_built_in, methods_of, own_options
@@ -23,7 +23,7 @@ from drjax.weights._estimate import own_weights, run_estimator
 @pytree
 class _UniformRatio:
     def __call__(self, x: Any) -> Array:
-        return beside(np.ones(len(x)), None)
+        return beside(ones(as_array("x", x), np.float32), None)
 
 
 def _from_values(pair: Pair, values: Any, **fields: Any) -> Weights:

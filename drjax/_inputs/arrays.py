@@ -15,6 +15,7 @@ from drjax._base.sampling import PILOT_ROWS
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 COARSE_ROWS = 8192  # up to which compiling a new shape takes far longer than working on padding
+_COARSE_CELLS = 1 << 19
 
 
 def is_traced(*trees: Any) -> bool:
@@ -88,9 +89,10 @@ def widen(array: Numbers) -> Numbers:
     return np.asarray(array, np.float64) if on_host(array) else array.astype(float_type(array))
 
 
-def ones(like: Numbers, dtype: Any) -> Numbers:
+def ones(like: Numbers, dtype: Any, rows: int | None = None) -> Numbers:
     """One for each row. XLA mustn't know that: folding a sum over a constant takes it minutes for millions of rows."""
-    return np.ones(len(like), dtype) if on_host(like) else jax.lax.optimization_barrier(jnp.ones(len(like), dtype))
+    rows = len(like) if rows is None else rows
+    return np.ones(rows, dtype) if on_host(like) else jax.lax.optimization_barrier(jnp.ones(rows, dtype))
 
 
 def blank(array: Numbers, mask: Numbers | None) -> Numbers:
@@ -107,9 +109,11 @@ def _round_up(size: int, least: int, sizes_per_doubling: int) -> int:
 
 
 def padded_rows(*arrays: Numbers, dense: bool = False) -> int:
-    """The row count to compile for. It is tighter for long tables, and for methods that hold a `dense` matrix."""
+    """The row count to compile for. It is tighter for large tables, and for methods that hold a `dense` matrix."""
     rows = max(array.shape[0] for array in arrays)
-    return _round_up(rows, 64, 4 if dense or rows > COARSE_ROWS else 1) if namespace(*arrays) is np else rows
+    if namespace(*arrays) is jnp:
+        return rows
+    return _round_up(rows, 64, 4 if dense or rows > COARSE_ROWS or arrays[0].size > _COARSE_CELLS else 1)
 
 
 def padded_columns(*tables: Numbers) -> int:

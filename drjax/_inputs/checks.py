@@ -10,7 +10,7 @@ import numpy as np
 
 from drjax._base.programs import run
 from drjax._base.results import Weights
-from drjax._inputs.arrays import Numbers, as_array, blank, is_traced, namespace, on_host, widen
+from drjax._inputs.arrays import Numbers, as_array, blank, is_traced, namespace, on_host, ones, widen
 from drjax._inputs.tables import Table, align_columns, column_names
 
 T = TypeVar("T")
@@ -74,12 +74,14 @@ def _void_unless(valid: jax.Array, tree: T) -> T:
 class Checks:
     """Checks the arguments of one call, and runs its cores on the device that they came from.
 
-    `valid` collects the outcomes that are only known under a trace.
+    `valid` collects the outcomes that are only known under a trace. `resident` is an argument that stays on its
+    device, if there is one.
     """
 
     def __init__(self) -> None:
         self.valid: Any = np.True_
         self.device: Any = None
+        self.resident: Numbers = np.empty(0)
 
     def require(self, holds: Any, message: str) -> None:
         holds = holds.all() if holds.ndim else holds
@@ -101,7 +103,9 @@ class Checks:
     def array(self, name: str, value: Any) -> Numbers:
         if isinstance(value, jax.Array) and on_host(value) and (value.committed or value.device != jax.devices()[0]):
             self.device = self.device or value.device
-        return as_array(name, value)
+        array = as_array(name, value)
+        self.resident = self.resident if on_host(array) else array
+        return array
 
     def finite(self, name: str, array: Numbers, mask: Numbers | None = None) -> Numbers:
         """`array`, with its masked-out rows zeroed: they may hold anything."""
@@ -142,7 +146,7 @@ class Checks:
     ) -> Numbers:
         """Non-negative weights, zero on masked-out rows. None means all ones. With `any_scale` they get mean 1."""
         if weights is None and rows is not None:
-            return np.ones(rows, np.float32) if mask is None else mask.astype(np.float32)
+            return ones(self.resident, np.float32, rows) if mask is None else mask.astype(np.float32)
         if isinstance(weights, Weights):
             own, weights = weights.source_weight, self.array(name, weights.values)
             weights = weights if own is None else weights * self.array(name, own)

@@ -15,9 +15,9 @@ from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.sampling import Subsample, draw, subsample
 from drjax._base.scaling import Labels, Scaler, fit_labels, fit_scaler
-from drjax._outcome.basis import CENTRES, KNEE, Basis, bend, kernels_at
+from drjax._outcome.basis import CENTRES, KERNEL_COLUMNS, KNEE, Basis, bend, kernels_at
 from drjax._outcome.posterior import STEPS, Posterior, State, class_sites, fit_output, moderation, solve, sums
-from drjax.solvers._linalg import regular_whitener
+from drjax.solvers._linalg import regular_whitener, row_space
 
 _ROUNDS = 4
 _REACH = 2.0  # the line bends no sooner than this many standard deviations out
@@ -68,8 +68,8 @@ class Belief(NamedTuple):
 class Outcome:
     """A fitted outcome model. Every field of `posterior` leads with an axis of outputs.
 
-    `missed_amplitudes` scale the parts of the two kernels that the centres miss. More than two classes are each fitted
-    against the rest. `units` standardise rows and labels that are not yet so.
+    `missed_amplitudes` scale what the features miss of the line and the two kernels. More than two classes are each
+    fitted against the rest. `units` standardise rows and labels that are not yet so.
     """
 
     basis: Basis
@@ -152,6 +152,7 @@ def fit_outcome(
         linear, additive, joint, _ = state.amplitudes.sum(axis=0)
         scale = varies * jnp.sqrt((relevance + even) / 2 + 1e-12)
         basis = Basis(centres, relevance, scale, _REACH + linear / (additive + joint), roots)
+        basis = basis._replace(span=row_space(basis.line(x))) if x.shape[1] > len(x) else basis
         features, missed = basis(x, kernels)
         fit = partial(fit_output, features, basis.parts, counts, held, classes is not None)
         state, posterior, (mean, variance) = lax.map(lambda own: fit(*own), (y, unit, state))
@@ -159,12 +160,18 @@ def fit_outcome(
         steepness = basis.steepness(posterior.coef, take(distances, chosen), kept) + 1e-12 * even
         relevance = trust * steepness / (steepness.sum() + 1e-18) + (1 - trust) * even
         # What the centres miss of the source is a part of the noise, which therefore bounds it.
-        amplitudes = posterior.amplitudes[:, 1:3].T
-        amplitudes /= 1 if classes else jnp.maximum(rows.shares @ missed @ amplitudes / posterior.noise, 1)
+        amplitudes = posterior.amplitudes[:, :3].T
+        if not classes:
+            amplitudes = amplitudes.at[1:].divide(jnp.maximum(rows.shares @ missed @ amplitudes / posterior.noise, 1))
         return (relevance, state), (basis, posterior, amplitudes, mean.T, variance.T + missed @ amplitudes)
 
     amplitudes, zeros = unit[:, None] * np.array([1, 0.5, 0.5, 100], x.dtype), jnp.zeros_like(y)
-    start = even, State(amplitudes, unit if classes else unit / 4, zeros, zeros)
+    first = even
+    if len(even) > KERNEL_COLUMNS:
+        # A slight lean towards the columns with a trend or a bend of their own decides which the kernels see first.
+        centred = (y - (y @ rows.shares)[:, None]) * rows.shares
+        first = normalized(even * (1 + 1e-2 * normalized(((centred @ z) ** 2 + (centred @ z**2) ** 2 / 2).sum(axis=0))))
+    start = first, State(amplitudes, unit if classes else unit / 4, zeros, zeros)
     basis, posterior, amplitudes, mean, variance = take(lax.scan(one_round, start, length=_ROUNDS)[1], _ROUNDS - 1)
     outcome = Outcome(basis, posterior, amplitudes, units, classes, shape)
     return outcome, outcome._belief(mean, variance)

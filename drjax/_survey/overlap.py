@@ -52,11 +52,16 @@ def _views(source: Subsample, target: Subsample, rows: Sample) -> Callable[[Arra
     masses = normalized(rows.shares * np.concatenate([even, sides]))
     source_mean, target_mean, _, centre = means = masses @ x
     source_spread, target_spread = masses[2:] @ (x - centre) ** 2 + _ROUNDING**2
-    scatter = weighted_gram(x - np.concatenate([even, 0 * even]).T @ means, masses[:2].sum(axis=0))
-    # Only many columns call for a real ridge, which would hide a narrow gap between correlated ones.
-    crowding = jnp.maximum(2 * lax.sign(source_spread - _ROUNDING**2).sum() / lax.sign(rows.shares).sum() - 0.5, 0)
-    root = regular_whitener(add_diagonal(scatter, crowding * scatter + 1e-6))
-    direction = root @ ((target_mean - source_mean)[None] @ root).T
+    deviations, gap = x - np.concatenate([even, 0 * even]).T @ means, (target_mean - source_mean)[None]
+    if x.shape[1] > len(x):
+        # The ridge would outweigh every correlation.
+        direction = (gap / (masses[:2].sum(axis=0) @ deviations**2 + 1e-6)).T
+    else:
+        scatter = weighted_gram(deviations, masses[:2].sum(axis=0))
+        # Only many columns call for a real ridge, which would hide a narrow gap between correlated ones.
+        crowding = jnp.maximum(2 * lax.sign(source_spread - _ROUNDING**2).sum() / lax.sign(rows.shares).sum() - 0.5, 0)
+        root = regular_whitener(add_diagonal(scatter, crowding * scatter + 1e-6))
+        direction = root @ (gap @ root).T
 
     width = min(_HOLLOW_COLUMNS, x.shape[1])
     narrowing = jnp.log(target_spread / source_spread) / 2

@@ -17,6 +17,7 @@ from drjax._inputs.tables import column_names
 from drjax.estimators._frames import as_pandas
 from drjax.estimators._labels import class_logits, two_columns
 
+_EQUAL = 1e-5
 # The correction is shrunk by 1 / (1 + penalty).
 OPTIONS: dict[str, Any] = {
     "penalties": [0.0],
@@ -130,7 +131,7 @@ class ForeignLearner:
             x, y = fitted.table(x), y if self.labels is None else self.labels[y.astype(int)]
             for step in steps[:-1]:
                 x = step.fit_transform(x, y)
-            steps[-1].fit(_dense(x), y, sample_weight=weights)
+            steps[-1].fit(_dense(x), y, sample_weight=weights if np.ptp(weights) > _EQUAL else None)
             self.fits[problem] = fitted
         return self.fits[problem]
 

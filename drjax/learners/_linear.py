@@ -1,6 +1,7 @@
 """Models that are linear in the columns or in a kernel's features."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from drjax.kernels._functions import Kernel
 from drjax.kernels._nystrom import MAX_RANK, Nystrom, nystrom_map
 from drjax.learners._problem import Intercept, Method, Problem
 from drjax.learners._train import Setup
+from drjax.solvers._linalg import row_space
 
 Design = Callable[[Array], Array]
 
@@ -101,6 +103,21 @@ def _solve_on_design(
     return Linear(coef, level, level - problem.origin @ coef), info
 
 
+def _solve_in_row_space(
+    problem: Problem, penalty: Array, solve: Callable[..., tuple[Linear, Info]]
+) -> tuple[Linear, Info]:
+    if problem.x.shape[1] <= len(problem.x) + 1:
+        return solve(problem, penalty)
+    basis = row_space(jnp.vstack([problem.x, problem.origin]))
+    fit, info = solve(replace(problem, x=problem.x @ basis, origin=problem.origin @ basis), penalty)
+    return replace(fit, coef=jnp.moveaxis(jnp.tensordot(basis, fit.coef, (1, penalty.ndim)), 0, penalty.ndim)), info
+
+
+def in_smaller_dimension(solve: Bound) -> Bound:
+    """The core of a linear model, run in the span of the rows where they are fewer than the columns."""
+    return bind(_solve_in_row_space, solve=solve)
+
+
 def on_design(setup: Setup, method: Method, kernel: Any, bandwidth: Any, rank: Any) -> Method:
     """A linear or kernel method, from one whose core is `solve(problem, design, penalties)` and gives coefficients."""
     solve: Bound = bind(_solve_on_design, solve=method.solve)
@@ -109,4 +126,4 @@ def on_design(setup: Setup, method: Method, kernel: Any, bandwidth: Any, rank: A
     if bandwidth is not None:
         raise ValueError(f'bandwidth has no effect on a linear {method.name}. Also pass kernel="gaussian".')
     limit_columns("x", setup.columns)
-    return method._replace(solve=solve, model=LinearModel)
+    return method._replace(solve=in_smaller_dimension(solve), model=LinearModel)

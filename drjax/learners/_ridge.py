@@ -19,7 +19,7 @@ from drjax._base.pytrees import bind, take
 from drjax._base.results import Info, closed_form
 from drjax._inputs.checks import limit_columns
 from drjax._inputs.options import configured_by
-from drjax.learners._linear import Design, Linear, LinearModel
+from drjax.learners._linear import Design, Linear, LinearModel, in_smaller_dimension
 from drjax.learners._problem import LINEAR_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._ridge_radius import penalty_for_radius
 from drjax.learners._ridge_spectrum import inverses
@@ -100,10 +100,11 @@ def _ridge_path(problem: Problem, penalties: Array) -> tuple[Linear, Info]:
 
 def _configure(setup: Setup, radius: Any = None) -> Method:
     limit_columns("x", setup.columns)
-    solve = bind(_ridge, radius=None if radius is None else setup.number("radius", radius, above=0))
-    return Method(
-        "ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=bind(_ridge_path), imputable=True
+    solve = in_smaller_dimension(
+        bind(_ridge, radius=None if radius is None else setup.number("radius", radius, above=0))
     )
+    path = in_smaller_dimension(bind(_ridge_path))
+    return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=path, imputable=True)
 
 
 @configured_by(_configure)

@@ -55,6 +55,7 @@ solve_cholesky = _in_small_batches(
     lambda factor, rhs: _solve_lower(factor, _solve_lower(factor, rhs), transpose_a=True)
 )
 eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix, symmetrize_input=False)), cost=20)
+span = _in_small_batches(lambda rows: jnp.linalg.qr(rows.mT)[0])
 solve_lower = _in_small_batches(_solve_lower)
 solve_lower_transposed = _in_small_batches(functools.partial(_solve_lower, transpose_a=True))
 solve = _in_small_batches(jnp.linalg.solve)

@@ -119,3 +119,23 @@ def regular_whitener(matrix: Array) -> Array:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     inflation = (_INFLATION + len(matrix) / 4) * np.finfo(matrix.dtype).eps
     return lapack.solve_lower_transposed(lapack.cholesky(matrix * (1 + float(inflation) * identity)), identity)
+
+
+@jax.custom_jvp
+def row_space(rows: Array) -> Array:
+    """For more columns than rows: orthonormal columns that span the rows, as (columns, rows).
+
+    Under a ridge penalty a linear model lies in that span, so it can be solved for there.
+    """
+    return lapack.span(rows)
+
+
+@row_space.defjvp
+def _row_space_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Only the span has a meaning, so the columns move at right angles to it.
+    basis = row_space(*primals)
+    coordinates, outside = primals[0] @ basis, tangents[0] - tangents[0] @ basis @ basis.T
+    gram = coordinates.T @ coordinates
+    return basis, solve_positive(
+        add_diagonal(gram, np.finfo(gram.dtype).eps ** 0.75 * jnp.trace(gram)), coordinates.T @ outside
+    ).T

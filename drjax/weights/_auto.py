@@ -22,6 +22,7 @@ from drjax.solvers._linalg import add_diagonal, eigh, weighted_gram
 from drjax.weights._domains import Domains, affordable_rows, label_domains, tame
 from drjax.weights._estimate import Estimate, Estimator, estimate
 from drjax.weights._evidence import fade_in
+from drjax.weights._summary import MAX_COLUMNS, Summary, summarize
 from drjax.weights._taper import taper
 from drjax.weights._tilt import Tilted, balancing_slope
 
@@ -62,13 +63,14 @@ class _Dictionary:
 
 @pytree
 class _Blend:
+    summary: Summary | None
     dictionary: _Dictionary
     linear_coef: Array
     polynomial_coef: Array
     bump_coef: Array
 
     def __call__(self, x: Array) -> Array:
-        z = tame(x)
+        z = tame(x) if self.summary is None else self.summary(tame(x))
         polynomials = jnp.tensordot(self.polynomial_coef, self.dictionary.polynomials(z))
         return (
             self.linear_coef[0]
@@ -111,11 +113,16 @@ def _build_dictionary(z: Array, domains: Domains, centres: Sample) -> _Dictionar
 
 
 def _blend_candidates(samples: Samples) -> Estimate:
-    width = samples.source.x.shape[1]
-    domains = label_domains(samples, affordable_rows(-(-width // 16) * 16 + _EXTRA))
-    z = tame(domains.x)
-    dictionary = _build_dictionary(z, domains, samples.pooled(_EXTRA))
-    columns = jnp.maximum(dictionary.varies.sum(), 1)
+    wide = samples.source.x.shape[1] > MAX_COLUMNS
+    domains = label_domains(
+        samples, affordable_rows((64 if wide else -(-samples.source.x.shape[1] // 16) * 16) + _EXTRA)
+    )
+    z, centres, summary = tame(domains.x), samples.pooled(_EXTRA), None
+    columns = jnp.maximum((normalized(domains.rows.counts) @ z**2 > 1e-8).sum(dtype=z.dtype), 1)
+    if wide:
+        summary, z = summarize(z, domains, _column_evidence(z, normalized(domains.rows.counts), domains))
+        centres = Sample(summary(tame(centres.x)), centres.shares)
+    dictionary, width = _build_dictionary(z, domains, centres), z.shape[1]
 
     # Features of one group share a penalty. In a sparse part each has its own, and is kept only if it stands out.
     part = np.repeat([0, 1, 2], [1, width, _EXTRA])
@@ -135,7 +142,7 @@ def _blend_candidates(samples: Samples) -> Estimate:
     strength = fade_in(2 * gains.max() - _CHANCE)
     coef = strength * blend[:, None] * fits.coef
     bump_coef = (dictionary.whiteners @ coef[3:, 1 + width :, None])[..., 0]
-    blended = _Blend(dictionary, coef[:, : 1 + width].sum(axis=0), coef[:3, 1 + width :], bump_coef)
+    blended = _Blend(summary, dictionary, coef[:, : 1 + width].sum(axis=0), coef[:3, 1 + width :], bump_coef)
 
     tapered = taper(blended, samples.target_pilot)
     slope, values = balancing_slope(samples, map_blocks(tapered, samples.source.x), columns)
@@ -166,7 +173,8 @@ def auto(
     few; quadratic in the leading components; and Gaussian kernels at three bandwidths. Each is scored by its
     leave-one-out log loss on source and target rows alike, and they are blended by that score. `settings` holds each
     one's share. A last tilt, on all the rows, closes the gaps between the columns' means. Both steps fade in with the
-    evidence, so with no sign of a shift the weights are uniform.
+    evidence, so with no sign of a shift the weights are uniform. Past 128 columns, the models see 64 features: the gap
+    between the means, 24 leading components, and the 39 columns that differ most.
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)

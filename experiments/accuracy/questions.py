@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.isotonic import IsotonicRegression
 
 import drjax
@@ -25,7 +25,9 @@ _LEAST_CLASS_ROWS = 100
 
 
 def boosted() -> Any:
-    return HistGradientBoostingClassifier(max_iter=50, max_depth=2, min_samples_leaf=10, max_bins=64)
+    return GradientBoostingClassifier(
+        n_estimators=50, max_depth=2, min_samples_leaf=10, max_features=0.3, random_state=0
+    )
 
 
 def label_mean(split: protocols.Split) -> Results:
@@ -53,12 +55,14 @@ def model_score(split: protocols.Split) -> Results:
     on_source, on_target = (model.predict_proba(own)[:, 1] for own in (x, split.x_target))
     calibrated = IsotonicRegression(out_of_bounds="clip").fit(on_source, y > 0).predict(on_target)
     weights, results = np.asarray(drjax.weights.auto(x, split.x_target).values), {}
+    resamples = np.random.default_rng(0).integers(len(on_target), size=(20, len(on_target)))
     for metric in ("accuracy", "roc_auc"):
         found = estimators.evaluate(model, x, y, split.x_target, metric)
         others = found.source, _score(metric, y, on_source, weights), _expected_score(metric, calibrated, on_target)
-        results[metric] = np.array([found.value, *others, found.lower, found.upper]) - _score(
-            metric, split.y_target, on_target
-        )
+        truth = _score(metric, split.y_target, on_target)
+        # Even the population's own score is this far from that of so few target rows.
+        floor = np.nanmean([abs(_score(metric, split.y_target[own], on_target[own]) - truth) for own in resamples])
+        results[metric] = np.array([found.value, *others, truth + floor, found.lower, found.upper]) - truth
     return results
 
 
@@ -119,7 +123,7 @@ def report(part: str, found: Found, wanted: list[str]) -> None:
             [[*own[:2], *_errors(own[2], "mean")] for own in groups],
         )
     elif part == "model_score":
-        header = ["evaluate", "source score", "weighted", "confidence-based", "coverage", "median width"]
+        header = ["evaluate", "source score", "weighted", "confidence-based", "noise floor", "coverage", "median width"]
         rows = [
             [f"{suite}, {name}", half, *_errors(sets, name)]
             for name in ("accuracy", "roc_auc")

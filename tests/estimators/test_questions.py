@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy.special import expit
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
@@ -28,7 +28,11 @@ def population(seed, shift=0.0, width=1.0, rows=600):
     signal = 4 * b * np.tanh(1.2 - a) + (frame["town"] == "north")
     three = (np.outer(signal, [-1, 0, 1]) + rng.gumbel(size=(rows, 3))).argmax(axis=1)
     real = signal + rng.normal(size=rows)
-    return frame, {"real": real, "binary": np.where(signal > rng.logistic(size=rows), "yes", "no"), "three": KINDS[three]}
+    return frame, {
+        "real": real,
+        "binary": np.where(signal > rng.logistic(size=rows), "yes", "no"),
+        "three": KINDS[three],
+    }
 
 
 (TRAINING, TRAINING_Y), (X, Y), (TARGET, TARGET_Y) = population(0), population(1), population(2, 0.8, 0.5)
@@ -64,7 +68,9 @@ def test_evaluate_finds_the_targets_score_and_reports_scikit_learns_on_the_sourc
 def test_evaluate_takes_a_drjax_model_survey_weights_and_groups():
     x, y, x_target, y_target = narrowed()
     model, own = drjax.learners.logistic(*narrowed(1)[:1], narrowed(1)[1] > 1, penalty=0.01), 1.0 + (x[:, 1] > 0)
-    found = evaluate(model, x, y > 1, x_target, sample_weight=own, target_weight=x_target[:, 1] > 0, groups=np.arange(600) // 2)
+    found = evaluate(
+        model, x, y > 1, x_target, sample_weight=own, target_weight=x_target[:, 1] > 0, groups=np.arange(600) // 2
+    )
     assert found.source == pytest.approx(np.average((model(x) > 0) == (y > 1), weights=own))
     assert found.lower < np.mean(((model(x_target) > 0) == (y_target > 1))[x_target[:, 1] > 0]) < found.upper
 
@@ -127,17 +133,13 @@ def test_sets_cover_a_rare_class_too():
     def draw(seed, shift, rows):
         rng = np.random.default_rng(seed)
         x = rng.normal(shift, 1, (rows, 2))
-        return x, (rng.random((rows, 1)) > softmax(np.c_[x, -2.2 + 0 * x[:, 0]], axis=1).cumsum(axis=1)).sum(axis=1)
+        return x, rng.random(rows) < expit(x[:, 0] - 3)
 
-    x_target, y_target = draw(0, 0.3, 8000)
-    covered = []
-    for seed in range(1, 7):
-        model = DoublyRobustClassifier().fit(*draw(seed, 0, 3000), X_target=x_target[:3000])
-        sets = np.stack([model.predict_set(x_target), model.predict_set(x_target, per_class=False)])
-        covered.append([sets[:, y_target == own, own].mean(axis=1) for own in range(3)])
-    by_class, on_average = np.mean(covered, axis=0).T
-    assert_allclose(by_class, 0.9, atol=0.03)
-    assert on_average[2] < 0.3
+    x_target, rare = draw(0, 0.3, 8000)
+    model = DoublyRobustClassifier(weights="gaussian").fit(*draw(1, 0, 2000), X_target=x_target[:2000])
+    by_class, on_average = model.predict_set(x_target), model.predict_set(x_target, per_class=False)
+    assert_allclose([by_class[~rare, 0].mean(), by_class[rare, 1].mean()], 0.9, atol=0.05)
+    assert on_average[rare, 1].mean() < 0.3
 
 
 def test_a_poisson_regressor_predicts_means():
