@@ -11,7 +11,7 @@ from drjax._base.scaling import Scaler
 from drjax._fit.assembly import assemble
 from drjax._fit.imputation import Role, model_outcome, refine_outcome
 from drjax._fit.recipe import Plan
-from drjax._fit.trial import Data, draw_trial
+from drjax._fit.trial import Data, draw_trial, without_blanks
 from drjax._fit.tuning import refit, tune
 from drjax._fit.verdict import Verdict, judge
 from drjax._survey.overlap import Overlap
@@ -36,6 +36,8 @@ def run_stages(
         return run(stage, *args, **options) if recipe.traceable else stage(*args, **options)
 
     trial, everything, scaler, tally = run(draw_trial, data, folds=folds, standardize=standardize, classes=plan.classes)
+    if not recipe.traceable:
+        trial, everything = run(without_blanks, trial, everything)
     candidates, final = with_learner(tune, recipe, trial, folds=folds)
     own_folds = data.fold is not None or data.groups is not None
     beliefs = outcome = None

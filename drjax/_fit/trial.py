@@ -1,7 +1,7 @@
 """`fit`'s first stage: standardise the rows, and draw those on which the choices are made."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -89,6 +89,15 @@ def _find_strays(source: Sample, target: Sample, reach: Array) -> tuple[Array, A
     shared = wild.any(axis=0) & (wild_target.sum(axis=0) >= _SHARED_ROWS)
     ordinary = shared | (target.shares @ wild_target > _STRAY_SHARE)
     return (wild & ~shared).any(axis=1), lax.select(ordinary, jnp.full_like(reach, jnp.inf), reach)
+
+
+def without_blanks(trial: Trial, everything: Rows | None) -> tuple[Trial, Rows | None]:
+    """With a real row in place of each absent one, as code outside JAX may refuse a row of zeros."""
+
+    def filled(own: Any) -> Any:
+        return own and replace(own, x=jnp.where(own.mask[:, None], own.x, trial.rows.x[0]))
+
+    return trial._replace(rows=filled(trial.rows), probes=filled(trial.probes)), filled(everything)
 
 
 def draw_trial(

@@ -61,7 +61,7 @@ class Inputs:
             fitted = f"rows of shape {shape}" if self.row_shape else f"{self.width} columns"
             raise ValueError(f"x_new has shape {x.shape} but the fit had {fitted}. Pass the same columns.")
         x = flatten_rows(rows if is_traced(rows) else checks.finite("x_new", rows))[0]
-        ready = self.centred(x, padded_rows(x))
+        ready = self.centred(x, padded_rows(x) if self.traceable else len(x))
         found = checks.run(_predict, function, self.scaler, ready) if self.traceable else function(self.scaler(ready))
         scores = trim(found, x.shape[0])
         if prior is not None:

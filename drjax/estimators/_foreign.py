@@ -13,7 +13,9 @@ from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from drjax._inputs.tables import column_names
+from drjax._inputs.arrays import float_type
+from drjax._inputs.tables import Table, column_names, find_origin
+from drjax.estimators._base import Samples
 from drjax.estimators._frames import as_pandas
 from drjax.estimators._labels import class_logits, two_columns
 
@@ -75,12 +77,12 @@ class _Fitted:
 
     steps: list[Any]
     columns: Any
+    origin: np.ndarray
     labels: np.ndarray | None
 
     def table(self, x: Any) -> Any:
-        return (
-            np.asarray(x, float) if self.columns is None else pd.DataFrame(np.asarray(x, float), columns=self.columns)
-        )
+        x = np.asarray(x) + self.origin
+        return x if self.columns is None else pd.DataFrame(x, columns=self.columns)
 
     def __call__(self, x: Any) -> np.ndarray:
         last, x = self.steps[-1], transform(self.steps[:-1], self.table(x))
@@ -115,19 +117,23 @@ class _Prediction:
 class ForeignLearner:
     """Fits clones of `steps`, each problem once, however many penalties ask for it.
 
-    Real labels arrive less `offset`, which the estimator gets back. Classes arrive as their positions in `labels`.
+    Real labels arrive less `offset`, and far columns less their origin. The estimator gets both back. Classes arrive as
+    their positions in `labels`.
     """
 
-    def __init__(self, steps: list[Any], x: Any, offset: Any = 0, labels: np.ndarray | None = None) -> None:
+    def __init__(self, steps: list[Any], samples: Samples, offset: Any = 0, labels: np.ndarray | None = None) -> None:
         self.steps, self.offset, self.labels = steps, offset, labels
-        self.columns = column_names("X", x) if len(steps) > 1 else None
+        self.columns, x = column_names("X", samples.x) if len(steps) > 1 else None, np.asarray(samples.x)
+        dtype = float_type(x, x if samples.x_target is None else samples.x_target)
+        origin = find_origin(Table(x, samples.sample_weight), dtype, only_far=True)
+        self.origin = origin.coarse.astype(float) + origin.fine
         self.fits: dict[str, _Fitted] = {}
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Fitted:
         problem = joblib.hash((x, y, weights))
         if problem not in self.fits:
             steps = [DummyClassifier()] if self.labels is not None and np.ptp(y) == 0 else clone(self.steps)
-            fitted = _Fitted(steps, self.columns, self.labels)
+            fitted = _Fitted(steps, self.columns, self.origin, self.labels)
             x, y = fitted.table(x), y if self.labels is None else self.labels[y.astype(int)]
             for step in steps[:-1]:
                 x = step.fit_transform(x, y)

@@ -148,7 +148,7 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         self._label_offset = 0 if whole else far_offset(y, samples.sample_weight)
         y = y - self._label_offset
         if steps is not None:
-            learner, options = _foreign.ForeignLearner(steps, samples.x, self._label_offset), _foreign.OPTIONS
+            learner, options = _foreign.ForeignLearner(steps, samples, self._label_offset), _foreign.OPTIONS
         scores, rows = self._fit(samples, y[:, 0] if y.shape[1:] == (1,) else y, learner, groups=groups, **options)
         self._residuals = y[rows] - self._as_labels(scores).reshape(-1, *y.shape[1:])
         return self
@@ -217,7 +217,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         (self.classes_, codes), learner, options = read_classes(y), self.learner, {}
         margins = learner == "svm" if steps is None else not hasattr(steps[-1], "predict_proba")
         if steps is not None:
-            learner = _foreign.ForeignLearner(steps, samples.x, labels=self.classes_)
+            learner = _foreign.ForeignLearner(steps, samples, labels=self.classes_)
             options = _foreign.OPTIONS | {"loss": "error" if margins else "log"}
         scores, rows = self._fit(samples, codes, learner, groups=groups, classes=len(self.classes_), **options)
         # Margins aren't logits, so they are scaled to fit the held-out labels.
@@ -246,7 +246,8 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         That is so for the rows of each class, however rare. With `per_class=False` it is so only on average.
         """
         rows = self._read(X)
-        new = self._probabilities(self._scores(rows.x)), self._new_weights(rows)
+        # A new row's whole weight would overcover a small class. Half of it is what randomised sets give on average.
+        new = self._probabilities(self._scores(rows.x)), self._new_weights(rows) / (2 if per_class else 1)
         return np.asarray(
             conformal.sets(*self._calibration, self._calibration_weights, *new, alpha, per_class=per_class)
         )

@@ -11,7 +11,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import drjax
 from drjax.estimators import DoublyRobustClassifier, DoublyRobustRegressor, evaluate, target_mean
@@ -119,6 +119,13 @@ def test_a_pipelines_selection_is_refitted_in_each_fold():
     x, y = rng.normal(size=(100, 120)), rng.normal(size=100)
     model = DoublyRobustRegressor(make_pipeline(SelectKBest(lambda x, y: abs(y @ x), k=15), LinearRegression()))
     assert model.fit(x, y).risk_.value > y.var()
+
+
+def test_a_pipeline_sees_only_real_rows_in_their_own_units():
+    own = make_pipeline(FunctionTransformer(np.log), LinearRegression())
+    x = pd.DataFrame({"size": np.exp(X["a"]), "year": 20_000 + X["b"]})
+    expected = own.fit(x, Y["real"]).predict(x[:7])
+    assert_allclose(DoublyRobustRegressor(own).fit(x, Y["real"]).predict(x[:7]), expected, atol=1e-3)
 
 
 def test_a_classifier_without_sample_weight_is_refused_and_one_with_margins_is_not():
