@@ -3,10 +3,16 @@ BIN := .venv/bin
 # DATA=folder reads the benchmark data from there instead of downloading it.
 DATA_OPTION := $(if $(DATA),--data "$(DATA)")
 
-.PHONY: test lint figures table experiments benchmark matrix
+.PHONY: test test-newest lint figures table experiments benchmark matrix
 
 test: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+# A quick part of the tests under another Python, and so under the JAX that it gets: make test-newest PYTHON=python3.13
+test-newest:
+	$(PYTHON) -m venv .venv/newest
+	.venv/newest/bin/python -m pip install --quiet --editable . pytest
+	.venv/newest/bin/python -m pytest -q tests/solvers tests/learners/test_ridge.py tests/test_export.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -28,6 +34,7 @@ table: .venv/dev
 experiments: .venv/benchmark
 	$(BIN)/python -m experiments.accuracy.harm $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.harm --parts papers_learners --suites AB $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.questions $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.ratios
 	$(BIN)/python -m experiments.accuracy.calibration
 	$(BIN)/python -m experiments.papers.airfoil $(DATA_OPTION)

@@ -1,6 +1,7 @@
 """Settings for the tests and the docstring examples. They must be in place before JAX starts."""
 
 import os
+from collections import OrderedDict
 from importlib.metadata import version
 
 # The tests are small and spend their time compiling, so unoptimised code is quicker overall.
@@ -27,6 +28,17 @@ def _docstring_names(doctest_namespace):
 def x64():
     with jax.enable_x64():
         yield
+
+
+_optimised_programs = OrderedDict()
+
+
+@pytest.fixture
+def many_calls(monkeypatch):
+    """For tests that run one program hundreds of times: optimised code, and each sample padded to its own size."""
+    monkeypatch.setenv("XLA_FLAGS", "")
+    monkeypatch.setattr("drjax._base.programs._programs", _optimised_programs)
+    monkeypatch.setattr("drjax._survey.pair.COARSE_ROWS", 0)
 
 
 @pytest.fixture

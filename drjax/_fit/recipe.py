@@ -1,6 +1,7 @@
 """From `fit`'s learner and its options to what the tuning needs."""
 
 import inspect
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -66,6 +67,9 @@ def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: 
     )
     method, trained = methods[0], losses.get(methods[0].loss)
     scored = losses.get(loss or trained, of_classes=method.classes is not None)
+    if trained.power and not isinstance(scored.name, str):
+        # The scores estimate the labels, so the caller's loss is taken to be like the squared one.
+        scored = replace(scored, power=2)
     if scored.logarithmic and not trained.logarithmic:
         raise ValueError(f'loss is {scored.name!r}, whose scores are logarithms. Also pass learner="glm".')
     recipe = Recipe(first, second, *_grids(setup, grids, method.grids, **method.penalty_limits), scored, True)

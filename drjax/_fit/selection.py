@@ -80,19 +80,28 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
         candidates.losses @ shares,
         mean_square(candidates.probed - candidates.probed[0], trial.probes.shares),
     )
-    if loss.of_classes:
-        surprise, moves = risks - risks[0], _LOGIT_CURVATURE * moves
-    elif loss.power is None:
+
+    def log_posterior(surprise: Array, moves: Array) -> Array:
+        return -size * surprise / _TEMPERATURE - _CAUTION * moves
+
+    def by_difference() -> Array:
         curvature, dispersion = _quasi_likelihood(candidates, trial, loss, shares)
-        surprise, moves = (risks - risks[0]) / dispersion, curvature * moves / (2 * dispersion)
+        return log_posterior((risks - risks[0]) / dispersion, curvature * moves / (2 * dispersion))
+
+    if loss.of_classes:
+        found = log_posterior(risks - risks[0], _LOGIT_CURVATURE * moves)
+    elif loss.power is None:
+        found = by_difference()
     else:
-        tiny = jnp.finfo(risks.dtype).tiny
-        surprise = jnp.log((risks + tiny) / (risks[0] + tiny)) / loss.power
-        moves /= (
-            2 * mean_square(candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:]), shares) + tiny
+        tiny, errors = (
+            jnp.finfo(risks.dtype).tiny,
+            candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:]),
         )
-    log_posterior = jnp.fmax(-size * surprise / _TEMPERATURE - _CAUTION * moves, -jnp.inf)
-    return jax.nn.softmax(log_posterior)
+        surprise = jnp.log((abs(risks) + tiny) / (abs(risks[0]) + tiny)) / loss.power
+        found = log_posterior(surprise, moves / (2 * mean_square(errors, shares) + tiny))
+        if not isinstance(loss.name, str):
+            found = jnp.where((candidates.losses < 0).any(), by_difference(), found)
+    return jax.nn.softmax(jnp.fmax(found, -jnp.inf))
 
 
 RULES: dict[str, Rule] = {"evidence": by_evidence, "reweighting": by_evidence, "paper": by_paper}

@@ -60,6 +60,10 @@ class Belief(NamedTuple):
             labels = self.scores + (nodes[..., None] * jnp.sqrt(total)).reshape(len(nodes), *self.scores.shape)
             unknown = (self.variance / total).mean(axis=1)
         losses = jax.vmap(loss, (0, None))(labels, scores)
+        if not classes:
+            # The caller's loss may be undefined for some labels, such as negative ones.
+            defined = jnp.isfinite(losses)
+            losses, chances = jnp.where(defined, losses, 0), normalized((chances * defined).T).T
         mean = (chances * losses).sum(axis=0)
         return mean, jnp.sqrt(unknown * (chances * (losses - mean) ** 2).sum(axis=0) + 1e-18)
 

@@ -126,7 +126,7 @@ class ForeignLearner:
         self.columns, x = column_names("X", samples.x) if len(steps) > 1 else None, np.asarray(samples.x)
         dtype = float_type(x, x if samples.x_target is None else samples.x_target)
         origin = find_origin(Table(x, samples.sample_weight), dtype, only_far=True)
-        self.origin = origin.coarse.astype(float) + origin.fine
+        self.origin = np.asarray(origin.coarse, float) + np.asarray(origin.fine)
         self.fits: dict[str, _Fitted] = {}
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Fitted:

@@ -23,6 +23,7 @@ from drjax.learners._train import Setup
 from drjax.solvers._linalg import row_space
 
 Design = Callable[[Array], Array]
+_ROUNDING = 32  # of a coordinate, in units of eps
 
 
 @pytree
@@ -109,7 +110,10 @@ def _solve_in_row_space(
     if problem.x.shape[1] <= len(problem.x) + 1:
         return solve(problem, penalty)
     basis = row_space(jnp.vstack([problem.x, problem.origin]))
-    fit, info = solve(replace(problem, x=problem.x @ basis, origin=problem.origin @ basis), penalty)
+    x = problem.x @ basis
+    # A direction that the rows lack mustn't pass for a column in tiny units.
+    lacked = abs(x).max(axis=0) < _ROUNDING * jnp.finfo(x.dtype).eps * (abs(problem.x) @ abs(basis)).max(axis=0)
+    fit, info = solve(replace(problem, x=x - lax.stop_gradient(x * lacked), origin=problem.origin @ basis), penalty)
     return replace(fit, coef=jnp.moveaxis(jnp.tensordot(basis, fit.coef, (1, penalty.ndim)), 0, penalty.ndim)), info
 
 

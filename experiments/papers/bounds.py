@@ -190,10 +190,16 @@ def main() -> None:
     result = {"rows": rows, "share": constants["share"], "pairs": pairs, "sizes": sizes, "radii": radii}
     store.save("bounds", result | {"by_size": extrapolate(typical, sizes), "by_radius": by_radius})
     table = [
-        [name, f"{bound.min():.3g}", float(np.mean(measured > bound)), f"{np.max(measured / bound):.2g}"]
-        for name, (measured, bound) in pairs.items()
+        [
+            name,
+            int(informative.sum()),
+            int((measured > bound)[informative].sum()),
+            f"{np.max((measured / bound)[informative]):.2g}",
+        ]
+        for name, (measured, bound) in jax.device_get(pairs).items()
+        if (informative := bound < LARGEST_LOSS).any()
     ]
-    store.report("bounds", ["bound", "least bound", "share of trials violated", "largest measured / bound"], table)
+    store.report("bounds", ["bound", "trials in which it is below ½", "violated", "largest measured / bound"], table)
     print(f"ν′ / ν_p at m = {rows}: {typical['nu_prime'] / typical['nu_p']:.1f}")
 
 

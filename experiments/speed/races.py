@@ -1,6 +1,7 @@
 """The headline speeds, each side by side with its peer in one run."""
 
 import argparse
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -160,6 +161,46 @@ def sweeps() -> Iterator[Row]:
             yield [job, peer, timing.readable(rate), timing.readable(duration), f"{duration / rate:.1f}x", accuracy]
 
 
+def studies() -> Iterator[Row]:
+    """The manual's study. A trial is all four estimators, each followed by a ridge fit, on one sample."""
+    from sklearn.linear_model import Ridge
+
+    names = {"gaussian": "Gaussian", "classifier": "discriminator", "kliep": "KLIEP", "kmm": "KMM"}
+    grid: dict[str, Any] = {"rows": [100, 300, 1000], "shift": [0.0, 0.5, 1.0, 1.5]}
+
+    def generate(key: jax.Array, rows: int, shift: Any) -> tuple[jax.Array, ...]:
+        x, z, noise = jax.random.normal(key, (3, rows, 1))
+        return x, (x**2 + 0.3 * noise)[:, 0], shift + 0.5 * z
+
+    def ours(estimator: Any, sample: Any) -> jax.Array:
+        x, y, x_target = sample
+        return ((drjax.learners.ridge(x, y, estimator(x, x_target), 1e-3)(x_target) - x_target[:, 0] ** 2) ** 2).mean()
+
+    def theirs(peer: str, x: Any, y: Any, x_target: Any) -> float:
+        model = Ridge(1e-3 * len(x)).fit(x, y, peers.PEERS[f"skada {peer}"](x, x_target))
+        return np.mean((model.predict(x_target) - x_target[:, 0] ** 2) ** 2)
+
+    cells = [(rows, shift) for rows in grid["rows"] for shift in grid["shift"]] * 2
+    samples = [[np.asarray(own, float) for own in generate(jax.random.key(n), *cell)] for n, cell in enumerate(cells)]
+    errors = [theirs(peer, *samples[0]) for peer in names.values()]
+    errors.clear()
+    loop = (theirs(peer, *sample) for sample in samples for peer in names.values())
+    duration = timing.seconds(partial(errors.extend, loop)) / len(samples)
+    methods = {name: partial(ours, getattr(drjax.weights, name)) for name in names}
+    for job, threads in (("study trial", os.cpu_count()), ("study trial, threads=1", 1)):
+        run = partial(drjax.simulate.study, None, generate, methods, grid, 64, threads=threads, progress=False)
+        accuracy = f"median MSE {run()['value'].median():.3f} against {np.median(errors):.3f}"
+        rate = timing.warm_seconds(run, 4) / (64 * len(cells) // 2)
+        yield [
+            job,
+            "skada and scikit-learn",
+            timing.readable(rate),
+            timing.readable(duration),
+            f"{duration / rate:.1f}x",
+            accuracy,
+        ]
+
+
 def _new_tables(shapes: list[tuple[int, int]]) -> float:
     return sum(timing.seconds(partial(drjax.fit, *timing.problem(*shape)[:3])) for shape in shapes)
 
@@ -183,7 +224,9 @@ def starts() -> Iterator[Row]:
         yield [job, peer, timing.readable(own), timing.readable(other), f"{other / own:.2f}x", ""]
 
 
-RACES = {function.__name__: function for function in (exact_kmm, estimators, predictions, paths, sweeps, starts)}
+RACES = {
+    function.__name__: function for function in (exact_kmm, estimators, predictions, paths, sweeps, studies, starts)
+}
 
 
 def main() -> None:

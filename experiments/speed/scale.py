@@ -1,5 +1,6 @@
-"""Time and peak memory up to a million rows and a million trials, each in a new process."""
+"""Time and peak memory on long and on wide tables, and up to a million trials, each in a new process."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,6 +31,12 @@ def _measure(name: str, rows: int) -> list[Any]:
     ]
 
 
+def _wide(rows: int, columns: int) -> list[Any]:
+    run = partial(drjax.fit, *timing.problem(rows, columns)[:3])
+    times = map(timing.readable, (timing.seconds(run), timing.warm_seconds(run, 2)))
+    return [f"fit, ridge, {columns:,} columns", f"{rows:,}", *times, f"{timing.peak_megabytes():.0f}", ""]
+
+
 def _sweep(trials: int) -> list[Any]:
     def generate(key: jax.Array, scale: jax.Array) -> jax.Array:
         return scale * jax.random.normal(key, (200, 4))
@@ -48,6 +55,7 @@ def main() -> None:
         for name in ("kmm", "kliep", "fit, ridge", "fit, auto")
         for size in sizes
     ]
+    rows += [timing.in_new_process(_wide, *shape) for shape in ((150, 400), (150, 1600), (5000, 768))]
     rows += [timing.in_new_process(_sweep, size) for size in sizes]
     store.report("scale", ["job", "rows or trials", "first call", "warm", "peak MB", "weights' RMSE / uniform's"], rows)
 

@@ -38,6 +38,7 @@ def chance(k):
     return sqrt(log(k / delta) / (2 * m))
 
 
+NOT_FROM_THE_PAPER = {"BiasVariance", "Constants", "RidgeErrors", "Terms", "constants", "ridge_errors"}
 EXPECTED = {
     "rademacher": 2 * nu * root / m,
     "unweighted_distance": sqrt(4 * L / lam * (2 * nu * root / m + 3 * chance(2))),
@@ -62,7 +63,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(set(bounds.__all__) - {"Constants", "Terms", "constants"}))
+@pytest.mark.parametrize("name", sorted(set(bounds.__all__) - NOT_FROM_THE_PAPER))
 def test_each_bound_matches_the_paper_and_vmaps(name):
     bound = getattr(bounds, name)
     arguments = {key: ARGUMENTS[key] for key in inspect.signature(bound).parameters}

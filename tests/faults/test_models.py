@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -28,6 +29,17 @@ def test_a_loss_given_as_a_function_is_in_the_callers_units():
         assert_allclose(jax.tree.leaves(result.risk), jax.tree.leaves(named.risk), rtol=1e-4)
         assert "on the target" in str(result)
     assert named.risk.value == pytest.approx(np.mean((named.model(TARGET) - 100 * Y_TARGET - 5) ** 2), rel=0.25)
+
+
+def test_an_own_loss_may_be_negative_or_undefined_for_negative_labels():
+    y, y_target = np.exp(Y / 3), np.exp(Y_TARGET / 3)
+
+    def own(y, scores):
+        return jnp.log(y) ** 2 + (y - scores) ** 2 - 10
+
+    result = drjax.fit(X, y, TARGET, loss=own)
+    assert result.risk.lower < own(y_target, result.model(TARGET)).mean() < result.risk.upper < -8
+    assert result.selection.shares[0] < 0.5
 
 
 @pytest.mark.parametrize("method", [partial(drjax.fit, x_target=TARGET), partial(drjax.cross_validate, RIDGE), RIDGE])

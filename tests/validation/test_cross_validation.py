@@ -103,7 +103,7 @@ def test_a_classifier_gets_its_own_loss_and_survives_a_fold_with_one_class():
         (ridge, {"folds": np.ones((2, 60), bool)}, "holds out no rows or all"),
         (ridge, {"estimator": "best"}, "estimator is 'best'"),
         (ridge, {"estimator": "augmented"}, "x_target"),
-        (ridge, {"loss": "huber"}, "loss is 'huber'"),
+        (ridge, {"loss": "hubris"}, "loss is 'hubris'"),
     ],
 )
 def test_bad_input_is_named(learner, options, message):

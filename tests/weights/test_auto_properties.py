@@ -9,6 +9,7 @@ import pytest
 import drjax
 from tests.samples import share_effective
 
+pytestmark = pytest.mark.usefixtures("many_calls")
 SIZES = [(60, 6000), (600, 6000), (500, 500), (6000, 600), (6000, 60)]
 KINDS = ["subgroup", "mean", "scale", "mixture"]
 
