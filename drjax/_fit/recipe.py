@@ -37,7 +37,9 @@ class Plan(NamedTuple):
 def split_learner(learner: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The learner's function and all of its keywords, whether they came by `functools.partial` or by `fit`."""
     if hasattr(learner, "get_params"):
-        raise ValueError("learner is a scikit-learn estimator. Pass it to an estimator of drjax.estimators.")
+        raise ValueError(
+            "learner is a scikit-learn estimator. Pass it to DoublyRobustRegressor or DoublyRobustClassifier."
+        )
     named = {AUTO: AUTO} | methods_of(learners)
     learner = as_learner(learner) if callable(learner) or is_module(learner) else choice("learner", learner, named)
     function, options = bind(learner, **options).unpack()

@@ -79,8 +79,9 @@ def target_mean(
 
     >>> rng = np.random.default_rng(0)
     >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
-    >>> print(f"{target_mean(x, x**2 + rng.normal(0, 0.1, 500), x_target).value:.1f}")
-    1.1
+    >>> found = target_mean(x, x**2 + rng.normal(0, 0.1, 500), x_target)
+    >>> print(abs(found.value - np.mean(x_target**2)) < 0.02)
+    True
     """
     quantile, pair = (
         normal_quantile(level),

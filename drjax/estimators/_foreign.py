@@ -56,6 +56,14 @@ def transform(steps: list[Any], X: Any) -> Any:
     return _dense(X)
 
 
+def named(steps: list[Any], X: Any) -> Any:
+    """The output of these steps with its columns' names, if the last knows them, for the diagnostics to speak in."""
+    with contextlib.suppress(AttributeError):
+        if steps and column_names("X", X) is None:
+            return pd.DataFrame(X, columns=steps[-1].get_feature_names_out())
+    return X
+
+
 def _is_numbers(X: Any) -> bool:
     columns = column_names("X", X)
     table = pd.DataFrame(X) if columns is None else as_pandas("X", X, columns)
@@ -68,7 +76,7 @@ def fit_encoders(steps: list[Any], X: Any, y: Any) -> tuple[list[Any], Any, list
     while len(rest) > 1 and not _is_numbers(X):
         fitted.append(clone(rest.pop(0)))
         X = _dense(fitted[-1].fit_transform(X, y))
-    return fitted, X, rest
+    return fitted, named(fitted, X), rest
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,10 +51,16 @@ class _DoublyRobust(ShiftEstimator):
             )
         samples = self._read_samples(X, None if X_target is None else self._encoded(X_target), *row_weights)
         check_consistent_length(samples.x, y)
+        if self._encoders and self._raw_columns and self.encoder_:
+            self.feature_names_in_, self.n_features_in_ = np.array(self._raw_columns, object), len(self._raw_columns)
         return samples, steps
 
     def _encoded(self, X: Any) -> Any:
-        return _foreign.transform(self._encoders, align_columns("X", X, self._raw_columns)) if self._encoders else X
+        if not self._encoders:
+            return X
+        return _foreign.named(
+            self._encoders, _foreign.transform(self._encoders, align_columns("X", X, self._raw_columns))
+        )
 
     def _read(self, X: Any) -> Encoded:
         check_is_fitted(self, "weights_")

@@ -65,7 +65,7 @@ def target_mean(
     samples = reader.read(X, y, X_target, sample_weight, target_weight)
     y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     offset, own = (
-        far_offset(y, samples.sample_weight),
+        float(np.mean(far_offset(y, samples.sample_weight))),
         {"sample_weight": samples.sample_weight, "target_weight": samples.target_weight},
     )
     found = means.target_mean(

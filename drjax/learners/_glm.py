@@ -158,7 +158,7 @@ def glm(
         features, kernel, bandwidth, rank: As in `svm`.
         tol: The relative distance from the least objective at which to take one last step.
 
-    >>> print(glm([0.0, 1.0, 2.0], [1.0, 3.0, 9.0], penalty=0.0).coef.round(3), np.log(3).round(3))
-    [1.099] 1.099
+    >>> print(f"{np.exp(glm([0.0, 1.0, 2.0], [1.0, 3.0, 9.0], penalty=0.0).coef[0]):.2f}")
+    3.00
     """
     return train(_configure, **locals())

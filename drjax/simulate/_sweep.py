@@ -21,7 +21,7 @@ from drjax._inputs.checks import check_key, count
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24
 _ACCELERATOR_MEMORY = 1 << 31
-_CPU_TRIALS, _ACCELERATOR_TRIALS = 256, 1 << 14  # in a chunk. A short run pays for a whole one
+_CPU_TRIALS, _ACCELERATOR_TRIALS = 1 << 10, 1 << 14  # in a chunk. A short run pays for a whole one
 
 
 @pytree

@@ -109,7 +109,7 @@ def entropy(
         target_means: Known means, such as a census gives, in place of `x_target`: one for each column, in order or by
             name. With no target rows to judge by, `outside` is 0 and `shifted` is None.
 
-    >>> print(entropy([0.0, 0.0, 1.0, 1.0], target_means=[0.75]).values.round(3))
+    >>> print(np.array2string(entropy([0.0, 0.0, 1.0, 1.0], target_means=[0.75]).values, precision=3))
     [0.5 0.5 1.5 1.5]
     """
     given = dict(locals())

@@ -112,6 +112,8 @@ def test_the_callers_pipeline_is_itself_without_a_target_and_better_with_one(lab
     before, after = (metrics.log_loss(TARGET_Y[labels], model.predict_proba(TARGET)) for model in (plain, corrected))
     assert corrected.risk_.lower < after < min(0.97 * before, corrected.risk_.upper)
     assert set(corrected.predict(TARGET)) == set(Y[labels])
+    assert "standardscaler__a" in corrected.summary()
+    assert list(corrected.feature_names_in_) == list(X)
 
 
 def test_a_pipelines_selection_is_refitted_in_each_fold():
