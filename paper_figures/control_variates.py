@@ -42,7 +42,7 @@ def variances() -> Figure:
     )
     for ax in (levels, ratios):
         ax.set_xlabel("target's standard deviation")
-        ax.legend(loc="upper center" if ax is levels else "upper left")
+        ax.legend(loc="lower right")
     return figure
 
 

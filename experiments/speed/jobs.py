@@ -52,7 +52,9 @@ def _scikit_learn(name: str, x: Any, y: Any, x_target: Any, w: Any) -> np.ndarra
             x, x_target = features.transform(x), features.transform(x_target)
         # As many gradient steps as drjax takes, or one pass if that is more.
         epochs = max(1, 300 // -(-len(x) // 256))
+        y = np.exp(y / 2) if name == "glm" else y
         estimator = {
+            "glm": linear_model.PoissonRegressor(alpha=PENALTY),
             "logistic": linear_model.LogisticRegression(C=1 / alpha),
             "svm": svm.LinearSVC(C=1 / alpha, loss="hinge"),
             "tree": tree.DecisionTreeRegressor(max_depth=8, ccp_alpha=PENALTY),
@@ -114,7 +116,10 @@ JOBS = {
     "ulsif": _weights_job("ulsif", "densratio", DENSE),
     "classifier": _weights_job("classifier", "skada discriminator"),
     "gaussian": _weights_job("gaussian", "skada Gaussian"),
+    "neural": _weights_job("neural", "skada KLIEP"),
+    "entropy": _weights_job("entropy", "skada discriminator"),
     **{name: _learner_job(name) for name in ("ridge", "logistic", "svm", "mlp")},
+    "glm": _learner_job("glm")._replace(ours=lambda x, y, t, w: learners.glm(x, np.e ** (y / 2), w, PENALTY)(t)),
     "kernel_ridge": _learner_job("kernel_ridge", 100_000),
     "gaussian_process": _learner_job("gaussian_process", DENSE),
     "tree": _learner_job("tree", max_depth=8),
@@ -136,6 +141,10 @@ JOBS = {
     ),
     "balance": Job(lambda x, y, t, w: diagnostics.balance(x, t, w), "NumPy", lambda x, y, t, w: _balance(x, t, w)),
     "outside_support": Job(lambda x, y, t, w: diagnostics.outside_support(x, t)),
+    "target_mean": Job(
+        lambda x, y, t, w: drjax.target_mean(x, y, t),
+        estimator=lambda x, y, t, w: drjax.estimators.target_mean(x, y, t),
+    ),
     "fit": Job(
         lambda x, y, t, w: drjax.fit(x, y, t).model(t),
         "skada KLIEP, RidgeCV",

@@ -134,6 +134,21 @@ def paths() -> Iterator[Row]:
         yield race(f"{learner.__name__} path", peer, partial(ours, learner), partial(theirs, estimator), 1000)
 
 
+def quantiles() -> Iterator[Row]:
+    from sklearn.linear_model import QuantileRegressor
+
+    def pinball(found: np.ndarray, _: Any, y: np.ndarray, __: Any, weights: np.ndarray) -> float:
+        return np.mean(weights * (y - found) * (0.9 - (y < found)))
+
+    def ours(x: Any, y: Any, _: Any, weights: Any) -> Any:
+        return drjax.learners.glm(x, y, weights, 0.0, loss="quantile", quantile=0.9)(x)
+
+    def theirs(x: Any, y: Any, _: Any, weights: Any) -> Any:
+        return QuantileRegressor(quantile=0.9, alpha=0, solver="highs-ipm").fit(x, y, weights).predict(x)
+
+    yield race("glm, quantile", "QuantileRegressor", ours, theirs, 3000, pinball, "loss")
+
+
 def _sweep_rate(threads: dict[str, Any]) -> tuple[float, np.ndarray]:
     run = partial(drjax.simulate.synthetic_sweep, jax.random.key(5), [0.0, 1.0, 2.0], 320, progress=False, **threads)
     errors = np.asarray(run().doubly_robust)
@@ -225,7 +240,8 @@ def starts() -> Iterator[Row]:
 
 
 RACES = {
-    function.__name__: function for function in (exact_kmm, estimators, predictions, paths, sweeps, studies, starts)
+    function.__name__: function
+    for function in (exact_kmm, estimators, predictions, paths, quantiles, sweeps, studies, starts)
 }
 
 
