@@ -53,10 +53,9 @@ def _quasi_likelihood(candidates: Candidates, trial: Trial, loss: Loss, shares: 
     alone changes neither.
     """
     scores, tiny = candidates.scores[0], jnp.finfo(shares.dtype).tiny ** 0.5
-    apart = jnp.nanmedian((candidates.scores - scores).reshape(*candidates.losses.shape, -1).mean(axis=2) ** 2 @ shares)
-    step = (
-        lax.stop_gradient(jnp.sqrt(apart + (1e-3 * shares @ scores.reshape(len(scores), -1).mean(axis=1)) ** 2)) + tiny
-    )
+    means = candidates.scores.reshape(*candidates.losses.shape, -1).mean(axis=2)
+    apart = jnp.nanmedian((means - means[0]) ** 2 @ shares)
+    step = lax.stop_gradient(jnp.sqrt(apart + (1e-3 * shares @ means[0]) ** 2)) + tiny
     low, middle, high = (
         jnp.where(trial.rows.mask, loss(trial.labels.restore(trial.rows.y), trial.labels.restore(scores + own)), 0)
         for own in (-step, 0, step)
@@ -93,10 +92,8 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
     elif loss.power is None:
         found = by_difference()
     else:
-        tiny, errors = (
-            jnp.finfo(risks.dtype).tiny,
-            candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:]),
-        )
+        tiny = jnp.finfo(risks.dtype).tiny
+        errors = candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:])
         surprise = jnp.log((abs(risks) + tiny) / (abs(risks[0]) + tiny)) / loss.power
         found = log_posterior(surprise, moves / (2 * mean_square(errors, shares) + tiny))
         if not isinstance(loss.name, str):

@@ -144,7 +144,7 @@ def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Net
     """`given` is a module, or the parameters of `apply`. Flat rows are reshaped to `row_shape`."""
     shared = None if apply is None else bind(apply), row_shape
     if not is_module(given):
-        floats = jax.tree.map(lambda leaf: np.float32(leaf) if type(leaf) is float else leaf, given)
+        floats = jax.tree.map(lambda leaf: np.float64(leaf) if type(leaf) is float else leaf, given)
         params, structure = _partition(floats)
         return _Function(params, None, structure, *shared)
     if is_instance(given, "flax.nnx"):

@@ -15,6 +15,7 @@ from drjax._fit.fitting import fit
 from drjax._fit.result import describe
 from drjax._inputs.checks import choice
 from drjax._inputs.tables import align_columns, column_names
+from drjax._networks.adapters import is_module
 from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded
@@ -185,9 +186,9 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
 class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
     """A classifier corrected for covariate shift by `drjax.fit`, for any labels and any number of classes.
 
-    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "auto", "logistic", "svm" or "mlp"; or
-    any scikit-learn classifier whose `fit` takes `sample_weight`, or a `Pipeline` that ends in one. `risk_` is the log
-    loss, or the error rate for a learner that gives margins in place of probabilities.
+    Its arguments and attributes are `DoublyRobustRegressor`'s, but `learner` is "auto", "logistic", "svm" or "mlp"; a
+    Flax NNX or Equinox module; or any scikit-learn classifier whose `fit` takes `sample_weight`, or a `Pipeline` that
+    ends in one. `risk_` is the log loss, or the error rate for a learner that gives margins in place of probabilities.
     """
 
     def __init__(
@@ -217,7 +218,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
         The rows' weights and `groups` are as in `drjax.fit`.
         """
-        if not hasattr(self.learner, "get_params"):
+        if not hasattr(self.learner, "get_params") and not is_module(self.learner):
             choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
         samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
         (self.classes_, codes), learner, options = read_classes(y), self.learner, {}
