@@ -67,7 +67,7 @@ def test_a_failed_solve_is_not_called_no_shift_and_its_remedy_exists(estimator, 
     assert "did not converge" in result.choice
 
 
-def test_a_mild_shift_gets_a_mild_correction_and_one_verdict():
+def test_a_mild_shift_gets_a_mild_correction_and_one_verdict(many_calls):
     removed = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
