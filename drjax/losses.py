@@ -40,6 +40,10 @@ class Loss:
         return self.power == 0
 
     @property
+    def is_callers_own(self) -> bool:
+        return not isinstance(self.name, str)
+
+    @property
     def name(self) -> Any:
         """A name from this module, or the caller's own function."""
         function, options = self.function.unpack()

@@ -63,13 +63,15 @@ def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: 
     fit_intercept = (
         options.pop("fit_intercept", True) if "fit_intercept" in inspect.signature(function).parameters else True
     )
-    methods: list[Method] = [configure(function, setup, own) for own in (options, options | function.in_corrections)]
+    method: Method = configure(function, setup, options)
+    correction = configure(function, setup, options | function.in_corrections) if function.in_corrections else method
     first, second = (
-        CoreTrainer(own.solve, own.path, own.grid_unit, own.classes, bool(fit_intercept)) for own in methods
+        CoreTrainer(own.solve, own.path, own.grid_unit, own.classes, bool(fit_intercept))
+        for own in (method, correction)
     )
-    method, trained = methods[0], losses.get(methods[0].loss)
+    trained = losses.get(method.loss)
     scored = losses.get(loss or trained, of_classes=method.classes is not None)
-    if trained.power and not isinstance(scored.name, str):
+    if trained.power and scored.is_callers_own:
         # The scores estimate the labels, so the caller's loss is taken to be like the squared one.
         scored = replace(scored, power=2)
     if scored.logarithmic and not trained.logarithmic:

@@ -96,7 +96,7 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
         errors = candidates.scores[:1] - trial.rows.y.reshape(candidates.scores.shape[1:])
         surprise = jnp.log((abs(risks) + tiny) / (abs(risks[0]) + tiny)) / loss.power
         found = log_posterior(surprise, moves / (2 * mean_square(errors, shares) + tiny))
-        if not isinstance(loss.name, str):
+        if loss.is_callers_own:
             found = jnp.where((candidates.losses < 0).any(), by_difference(), found)
     return jax.nn.softmax(jnp.fmax(found, -jnp.inf))
 

@@ -15,7 +15,7 @@ from drjax._outcome.model import Belief
 from drjax.losses import Loss
 
 
-def model_values(trial: Trial, values: Array, folds: int | None) -> Modelled:
+def _model_values(trial: Trial, values: Array, folds: int | None) -> Modelled:
     """The outcome model of any real values."""
     belief = model_outcome(trial, values, None, False, folds).everywhere
     return Modelled(values, belief.scores, jnp.sqrt(belief.variance[:, 0]))
@@ -34,9 +34,9 @@ def target_risk(
     # In units of the mean loss, so that squares neither overflow nor vanish.
     spread = labels.spread * fit_labels(rows.y, plain, real=True).spread  # labels aren't always standardised
     unit = 1 if loss.of_classes else abs(losses) @ plain + jnp.finfo(plain.dtype).eps ** 2 * spread ** (loss.power or 0)
-    positive = isinstance(loss.name, str) or (losses >= 0).all()
+    positive = (losses >= 0).all() if loss.is_callers_own else True
     if belief is None or loss.power is None:
-        modelled = model_values(trial, losses / unit, folds)
+        modelled = _model_values(trial, losses / unit, folds)
         modelled = modelled._replace(expected=jnp.maximum(modelled.expected, jnp.where(positive, 0, -jnp.inf)))
     else:
         expected = belief.expected_loss(lambda *own: loss(*map(labels.restore, own)) / unit, scores, loss.of_classes)
@@ -44,6 +44,6 @@ def target_risk(
 
     mean = estimate_mean(population, modelled, positive)
     found = positive_interval(population, mean, quantile, loss.of_classes, 1 if loss.counts_mistakes else jnp.inf)
-    if positive is not True:
+    if loss.is_callers_own:
         found = jax.tree.map(partial(jnp.where, positive), found, signed_interval(population, mean, quantile))
     return jax.tree.map(lambda own: unit * own, found), losses @ plain

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.pytrees import ARRAYS, Bound, bind, is_instance, pytree, static
+from drjax._inputs.tables import shape_rows
 
 
 def _call(function: Callable[..., Any], *args: Any, training: bool, only_required: bool = False, **random: Any) -> Any:
@@ -47,7 +48,7 @@ class Network:
 
     def forward(self, x: Array, key: Array, training: bool = True) -> tuple[Array, Self]:
         """The scores, and the network with its next state."""
-        scores, state = self._forward(x.reshape(x.shape[0], *(self.row_shape or x.shape[1:])), key, training)
+        scores, state = self._forward(shape_rows(x, self.row_shape), key, training)
         return scores, replace(self, state=state)
 
     def __call__(self, x: Array) -> Array:

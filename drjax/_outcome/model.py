@@ -22,7 +22,7 @@ from drjax.solvers._linalg import regular_whitener, row_space
 _ROUNDS = 4
 _REACH = 2.0  # the line bends no sooner than this many standard deviations out
 _EVEN_SHARE = 0.1  # at least this much of the relevance is spread evenly, so that no column is ruled out
-_LEAD = 3.0
+_LEAD = 3.0  # the leading columns' extra relevance, beside 1 for all the columns
 _JITTER = 1e-3
 _NODES, _NODE_MASSES = np.polynomial.hermite_e.hermegauss(12)
 

@@ -33,7 +33,7 @@ class Samples(NamedTuple):
     partly_new: bool
 
 
-def as_table(X: Any) -> Any:
+def _as_table(X: Any) -> Any:
     return X.to_frame() if hasattr(X, "to_frame") else X
 
 
@@ -83,7 +83,7 @@ class ShiftEstimator(BaseEstimator):
             _refuse_a_target_that_skipped_the_transformers(self)
         elif target_weight is not None:
             raise ValueError("target_weight has no rows to weigh. Also pass X_target.")
-        X, X_target = as_table(X), as_table(X_target)
+        X, X_target = _as_table(X), _as_table(X_target)
         if (columns := column_names("X", X)) is not None:
             return self._read_frames(as_pandas("X", X, columns), X_target, sample_weight, target_weight)
         self.encoder_ = None
@@ -126,7 +126,7 @@ class ShiftEstimator(BaseEstimator):
         if self.encoder_ is None:
             x = validate_data(self, X, dtype=_FLOATS, reset=False)
             return Encoded(x, np.zeros(len(x), bool), "")
-        rows = self.encoder_.encode("X", as_table(X))
+        rows = self.encoder_.encode("X", _as_table(X))
         if rows.new.any():
             warn(
                 f"{rows.new.sum():,} row(s) are guesses, as the source lacks values such as {rows.example}.",

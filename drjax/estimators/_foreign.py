@@ -19,7 +19,7 @@ from drjax.estimators._base import Samples
 from drjax.estimators._frames import as_pandas
 from drjax.estimators._labels import class_logits, two_columns
 
-_EQUAL = 1e-5
+_EQUAL = 1e-5  # weights this close are passed as none, which some estimators fit much faster
 # The correction is shrunk by 1 / (1 + penalty).
 OPTIONS: dict[str, Any] = {
     "penalties": [0.0],

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from drjax import losses
-from drjax._base.arithmetic import by_precision, normalized
+from drjax._base.arithmetic import normalized
 from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
 from drjax._base.pytrees import bind
@@ -87,7 +87,7 @@ def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) 
         raise ValueError(f"y has shape {y.shape}, but glm fits one label per row. Use vmap for several.")
     if loss.logarithmic:
         checks.require(y >= 0, "y has negative values, which the Poisson loss doesn't allow. Choose another loss.")
-    elif not isinstance(loss.name, str):
+    elif loss.is_callers_own:
         spread = np.arange(_PROBED_ROWS) * len(y) // _PROBED_ROWS
         some = y[spread] if mask is None else y[spread] + ~mask[spread] * y[mask.argmax()]
         finite, sloped, convex = run(_probe, loss, 1.0 * some)
@@ -109,7 +109,7 @@ def _configure(
             if loss.name != owner:
                 raise ValueError(f'{name} has no effect on this loss. Also pass loss="{owner}".')
             loss = loss.using(**{name: setup.number(name, value, above=0, below=below)})
-    tol = setup.number("tol", by_precision(setup.dtype, *_TOLERANCES) if tol is None else tol, at_least=0)
+    tol = setup.tolerance(tol, _TOLERANCES)
     method = Method(
         "glm",
         bind(_solve, loss=loss, tol=tol, max_steps=count("max_steps", max_steps)),

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from drjax._base.arithmetic import by_precision
 from drjax._base.blocks import map_blocks
 from drjax._base.pytrees import bind
 from drjax._base.results import Info, worst
@@ -41,7 +40,7 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
 
 
 def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int) -> Method:
-    tol = setup.number("tol", by_precision(setup.dtype, *_TOLERANCES) if tol is None else tol, at_least=0)
+    tol = setup.tolerance(tol, _TOLERANCES)
     method = Method(
         "svm",
         bind(_solve, tol=tol, max_steps=count("max_steps", max_steps)),

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from drjax import losses
-from drjax._base.arithmetic import equal_shares
+from drjax._base.arithmetic import by_precision, equal_shares
 from drjax._base.pytrees import bind
 from drjax._base.results import Info
 from drjax._base.sampling import Subsample, draw, subsample
@@ -42,6 +42,10 @@ class Setup(NamedTuple):
         if value is None:
             raise ValueError(f"{name} is None. Pass a number.")
         return self.checks.number(name, value, self.dtype, **limits)
+
+    def tolerance(self, tol: Any, defaults: tuple[float, float]) -> Any:
+        """`defaults` are for float32 and for float64."""
+        return self.number("tol", by_precision(self.dtype, *defaults) if tol is None else tol, at_least=0)
 
     def labels(self, y: Any, mask: Any, classes: int | None, check: Callable[..., None] | None) -> Numbers:
         y = self.checks.labels(y, self.rows, mask, classes, self.dtype)

@@ -8,7 +8,7 @@ from jax import Array
 
 from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Info, Weights
-from drjax._inputs.arrays import as_array, beside, float_type, widen
+from drjax._inputs.arrays import Numbers, as_array, beside, float_type, widen
 from drjax._inputs.checks import Checks
 
 
@@ -26,6 +26,12 @@ class _Scaled:
     def __call__(self, x: Any) -> Array:
         scaled = as_array("factor", self.factor) * Checks().per_row("ratio(x)", self.function(x))
         return beside(scaled.astype(self.factor.dtype), self.factor)
+
+
+def mean_ratio(values: Numbers, own: Numbers | None) -> Any:
+    """Under the rows' `own` weights, and without overflow at any scale."""
+    unit = values.max()
+    return unit * ((values / unit).mean() if own is None else own @ (values / unit) / own.sum())
 
 
 def given(ratio: Any, x_source: Any = None, source_weight: Any = None, *, normalize: bool = True) -> Weights:
@@ -50,8 +56,7 @@ def given(ratio: Any, x_source: Any = None, source_weight: Any = None, *, normal
     if source_weight is not None:
         own = checks.weights(source_weight, len(values), None, "source_weight", any_scale=True)
     values = widen(checks.weights(values, len(values), None if own is None else own > 0, "ratio"))
-    unit = values.max()
-    mean = unit * (values / unit).mean() if own is None else unit * (own @ (values / unit) / own.sum())
+    mean = mean_ratio(values, own)
     factor = 1 / mean if normalize else mean / mean
 
     def placed(array: Any) -> Array:

@@ -18,6 +18,7 @@ from drjax._base.tails import fit_tail
 from drjax._inputs.arrays import beside, float_type, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import Table
+from drjax.weights._given import mean_ratio
 
 
 def _power(values: Array, power: Array) -> Array:
@@ -105,7 +106,7 @@ class _Given:
         self.table = Table(plain, None if own is None else checks.array("weights", own))
         self.dtype, self.own = float_type(plain), self.table.padded_weight(len(plain), float_type(plain))
         values = widen(checks.weights(plain, len(plain), self.table.mask))
-        self.unit = values.max() * (self.own @ (values / values.max()) / self.own.sum())
+        self.unit = mean_ratio(values, self.own)
         self.values = values / self.unit
 
     def number(self, name: str, value: Any, **limits: Any) -> Any:
