@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.pytrees import bind
+from drjax._base.ordering import sort_order
+from drjax._base.pytrees import bind, take
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
 
@@ -19,7 +20,7 @@ __all__ = ["intervals", "quantile", "sets"]
 
 
 def _thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array) -> Array:
-    ordered, weights = lax.sort((scores, lax.stop_gradient(weights)))
+    ordered, weights = take((scores, lax.stop_gradient(weights)), sort_order(scores))
     cumulative = jnp.cumsum(weights)
     # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
     needed = (1 - alpha) * (cumulative[-1] + new_weights) * (1 - 4 * jnp.finfo(cumulative.dtype).eps)

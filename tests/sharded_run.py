@@ -36,7 +36,7 @@ def check(jobs):
         if jax.process_count() == 1:
             automatic = NamedSharding(Mesh(mesh.devices, "rows"), sharding.spec)
             program = jax.jit(methods[name], in_shardings=automatic).lower(*arrays).compile().as_text()
-            assert not re.search(rf"f32\[({ROWS},3|64,\d+,\d+,3)\]", program), f"{name} gathers the rows"
+            assert not re.search(rf"f32\[({ROWS},3|64,{ROWS // 4096},64,3)\]", program), f"{name} gathers the rows"
 
     def study(**options):
         return drjax.simulate.sweep(

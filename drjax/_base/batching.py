@@ -61,10 +61,15 @@ def _anywhere_in_batch(holds: Array) -> Array:
 _anywhere_in_batch.def_vmap(lambda _, __, holds: (_anywhere_in_batch(holds.any()), False))
 
 
+def either(needed: Array, thorough: Callable[[], T], quick: Callable[[], T]) -> T:
+    """`thorough()` if `needed`, and else `quick()`. Under `vmap`, all elements get the first if any needs it."""
+    return lax.cond(_anywhere_in_batch(needed), thorough, quick)
+
+
 def only_if(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if `needed`. Unlike `lax.cond`, under `vmap` it skips work that no element needs."""
 
     def computed() -> T:
         return jax.tree.map(lambda new, old: jnp.where(needed, new, old), compute(), otherwise)
 
-    return lax.cond(_anywhere_in_batch(needed), computed, lambda: otherwise)
+    return either(needed, computed, lambda: otherwise)

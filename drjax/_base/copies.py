@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from drjax._base.ordering import sort_order
 from drjax._base.pytrees import take
 
 _MOST_COPIES = 32  # a row that occurs more often is taken to be a common case
@@ -28,9 +29,8 @@ def _sort(x: Array, labels: Array, weights: Array, along: Array) -> tuple[Array,
     The first of a set is no copy, and a row that stands for itself has its own weight as its total.
     """
     x, labels, along = lax.stop_gradient((x, labels, along))
-    keys = jnp.where(weights > 0, along, jnp.inf), labels, jnp.arange(len(x), dtype=jnp.int32)
-    _, labels, order = lax.sort(keys, num_keys=2)
-    x, weights = take((x, weights), order)
+    order = sort_order(jnp.where(weights > 0, along, jnp.inf), ties=labels)
+    x, labels, weights = take((x, labels, weights), order)
     present = weights > 0
     twin, agree = (x[1:] == x[:-1]).all(axis=1) & present[1:], labels[1:] == labels[:-1]
     first = jnp.concatenate([jnp.ones(1, bool), ~(twin & agree)])

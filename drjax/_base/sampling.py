@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from drjax._base.arithmetic import normalized, safe_divide
 from drjax._base.copies import merge_copies
+from drjax._base.ordering import sort_order
 from drjax._base.pytrees import pytree, take
 
 PILOT_ROWS = 16384
@@ -116,7 +117,7 @@ def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 
     kept, late = weights > 0, order >= split
     ranks = jnp.cumsum(jnp.stack([kept & late, kept & ~late]), axis=1, dtype=x.dtype)
     turn = lax.select(late, ranks[0], ranks[1]).astype(jnp.float32) * _GOLDEN_STEP + draws.phase
-    spread = jnp.argsort(turn - jnp.floor(turn) + (2 * ~kept + 4 * late).astype(jnp.float32))
+    spread = sort_order(turn - jnp.floor(turn) + (2 * ~kept + 4 * late).astype(jnp.float32))
     return take(order, spread), take(weights, spread)
 
 

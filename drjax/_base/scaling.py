@@ -1,10 +1,13 @@
 """Standardisation that a few wild cells can't steer."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from drjax._base.arithmetic import safe_sqrt
+from drjax._base.blocks import each_block, sum_blocks
 from drjax._base.pytrees import pytree, take
 
 _TRIMMED_BEYOND = 5.0  # standard deviations, which clean normal columns never reach
@@ -57,19 +60,29 @@ def fit_scaler(x: Array, shares: Array) -> Scaler:
     limits = jnp.finfo(x.dtype)
     # In a small sample no cell can be many deviations out, so one that holds nine tenths of the variance is trimmed.
     trimmed_beyond = jnp.minimum(_TRIMMED_BEYOND, jnp.sqrt(0.9 / (shares @ shares) + 1))
-    masses, cells = shares[:, None], lax.stop_gradient(x)
 
     def trim(_: int, state: Array) -> Array:
         centre, _, _, cutoff = state
-        kept = ((masses > 0) & (abs(cells - centre) <= cutoff)).astype(x.dtype)
+
+        def kept(x: Array, shares: Array) -> Array:
+            return (shares[:, None] > 0) & (abs(x - centre) <= cutoff)
+
+        def extremes(x: Array, shares: Array) -> Array:
+            return jnp.where(kept(x, shares), jnp.stack([x, -x]), -limits.max).max(axis=1)
+
         # Measured from the largest kept cell, in units of their range, equal cells give 0 and squares can't overflow.
-        top = (cells * kept - limits.max * (1 - kept)).max(axis=0)
-        span = ((top - cells) * kept).max(axis=0)
-        varies = span > limits.tiny + 2 * limits.eps * abs(top)
-        own, below = masses * kept, (x - top) * kept / (span + ~varies)
-        total = own.sum(axis=0)
-        mean = (own * below).sum(axis=0) / total
-        spread = jnp.sqrt((own * (below - mean) ** 2).sum(axis=0) / total + limits.eps**2)
+        top, depth = each_block(extremes, *lax.stop_gradient((x, shares))).max(axis=0)
+        varies = top + depth > limits.tiny + 2 * limits.eps * abs(top)
+        span = lax.select(varies, top + depth, jnp.ones_like(top))
+
+        def sums(x: Array, shares: Array, about: Array | float, power: int) -> tuple[Array, Array]:
+            counted = kept(x, shares)
+            return shares @ counted, shares @ jnp.where(counted, (x - top) / span - about, 0) ** power
+
+        mass, total = sum_blocks(partial(sums, about=0, power=1), x, shares)
+        mean = total / mass
+        squares = sum_blocks(partial(sums, about=mean, power=2), x, shares)[1]
+        spread = jnp.sqrt(squares / mass + limits.eps**2)
         scale, edge = span * spread, jnp.maximum(-mean, 1 + mean) / spread
         found = jnp.stack([top + span * mean, scale, edge, trimmed_beyond * scale])
         # A rare indicator is all outliers, and keeps its plain scale.

@@ -47,7 +47,7 @@ class Beliefs(NamedTuple):
 
 
 def model_outcome(
-    trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None, leading: int = 0
+    trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None, leading: int
 ) -> Beliefs:
     """With `folds`, rows are held out by the fold, as the caller's groups or folds demand."""
     held = None if folds is None else trial.rows.mask & ~trial.rows.training(folds)[:-1]

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drjax._base.arithmetic import normalized, safe_divide
+from drjax._base.ordering import sort_order
 from drjax._base.pytrees import take
 from drjax._base.results import Risk
 from drjax._fit.estimator import Modelled, Population, estimate_mean, positive_interval, share_interval
@@ -51,7 +52,7 @@ def accuracy(population: Population, beliefs: Beliefs, tables: Tables, quantile:
 
 def _share_below(scores: Array, others: Array, masses: Array) -> Array:
     """Of the masses at the `others`, counting ties as half."""
-    others, masses = jax.lax.sort((others, masses))
+    others, masses = take((others, masses), sort_order(others))
     edges = jnp.append(0, jnp.cumsum(normalized(masses)))
     return sum(edges[jnp.searchsorted(others, scores, side)] for side in ("left", "right")) / 2  # type: ignore[return-value]
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from drjax._base.arithmetic import by_row, effective_rows, normalized
+from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, take
 from drjax._base.sampling import PILOT_ROWS, Draws, Sample, Subsample, design_effect, subsample
 from drjax._base.scaling import Labels, Scaler, fit_labels, fit_scaler
@@ -80,15 +81,22 @@ def _mean_one(weights: Array, mask: Array) -> Array:
     return normalized(weights) * mask.sum(dtype=weights.dtype)
 
 
-def _find_strays(source: Sample, target: Sample, reach: Array) -> tuple[Array, Array]:
+def _find_strays(source: Sample, target: Sample, scaler: Scaler) -> tuple[Array, Array]:
     """The source rows to leave out, and for each column the limit beyond which a target's cell is a stray.
 
     A wild cell would decide a fit by its leverage. It only stays in a column where both samples have them.
     """
-    wild, wild_target = ((abs(own.x) > reach) & own.mask[:, None] for own in (source, target))
-    shared = wild.any(axis=0) & (wild_target.sum(axis=0) >= _SHARED_ROWS)
-    ordinary = shared | (target.shares @ wild_target > _STRAY_SHARE)
-    return (wild & ~shared).any(axis=1), lax.select(ordinary, jnp.full_like(reach, jnp.inf), reach)
+
+    def wild(x: Array, shares: Array) -> Array:
+        return ((abs(scaler(x)) > scaler.reach) & (shares > 0)[:, None]).astype(x.dtype)
+
+    def tally(x: Array, shares: Array) -> Array:
+        return jnp.stack([jnp.ones_like(shares), shares]) @ wild(x, shares)
+
+    (in_source, _), (in_target, target_share) = (sum_blocks(tally, own.x, own.shares) for own in (source, target))
+    shared = (in_source > 0) & (in_target >= _SHARED_ROWS)
+    stray = map_blocks(lambda x, shares: wild(x, shares) @ ~shared > 0, source.x, source.shares)
+    return stray, jnp.where(shared | (target_share > _STRAY_SHARE), jnp.inf, scaler.reach)
 
 
 def without_blanks(trial: Trial, everything: Rows | None) -> tuple[Trial, Rows | None]:
@@ -106,7 +114,7 @@ def draw_trial(
     """Also gives all the rows, if the trial is only a part of them."""
     (x, base), (x_target, target_weights), y, ratio, fold, groups, draws = data
     standard, probes = fit_scaler(x, normalized(base)), Sample(x_target, normalized(target_weights))
-    stray, limits = _find_strays(Sample(standard(x), base), Sample(standard(x_target), probes.shares), standard.reach)
+    stray, limits = _find_strays(Sample(x, base), probes, standard)
     scaler, mask = standard if standardize[0] else standard.in_own_units(centred=False), (base > 0) & ~stray
     base, ratio = _mean_one(base * mask, mask), ratio + _WEIGHT_FLOOR
     weights, rows_kept = _mean_one(base * ratio, mask), mask.sum()

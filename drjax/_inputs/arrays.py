@@ -4,6 +4,7 @@ NumPy reads host input, in float64 and with nothing to compile. Traced, sharded 
 are, and go through the same code with `jax.numpy`.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import jax
@@ -15,6 +16,7 @@ from drjax._base.sampling import PILOT_ROWS
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 COARSE_ROWS = 8192  # up to which compiling a new shape takes far longer than working on padding
+_ALIGNMENT = 64
 _COARSE_CELLS = 1 << 19
 
 
@@ -121,14 +123,21 @@ def padded_columns(*tables: Numbers) -> int:
     return _round_up(width, 16, 4) if namespace(*tables) is np and max(map(len, tables)) <= COARSE_ROWS else width
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """JAX on a CPU takes an array without copying it only if it starts at a multiple of 64 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
 def pad(array: Numbers, *sizes: int, dtype: Any = None) -> Any:
     """Append zeros along the leading axes, up to `sizes`."""
-    array, shape = array.astype(dtype or array.dtype), (*sizes, *array.shape[len(sizes) :])
+    dtype, shape = dtype or array.dtype, (*sizes, *array.shape[len(sizes) :])
     if shape == array.shape:
-        return array
+        return array.astype(dtype)
     if not on_host(array):
-        return jnp.pad(array, [(0, size - own) for size, own in zip(shape, array.shape, strict=True)])
-    padded = np.zeros(shape, array.dtype)
+        return jnp.pad(array.astype(dtype), [(0, size - own) for size, own in zip(shape, array.shape, strict=True)])
+    padded = aligned_zeros(shape, dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
 

@@ -1,6 +1,7 @@
 """Input checks. A concrete bad value raises; a traced one clears a flag that later turns the result to NaN."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from statistics import NormalDist
 from typing import Any, TypeVar
 
@@ -63,10 +64,10 @@ def normal_quantile(level: Any) -> float:
 
 
 def _void_unless(valid: jax.Array, tree: T) -> T:
-    poison = jnp.where(valid, 0.0, jnp.nan)
+    poison = cache(jnp.where(valid, 0.0, jnp.nan).astype)
 
     def void(leaf: jax.Array) -> jax.Array:
-        return leaf & valid if leaf.dtype == bool else leaf + poison if leaf.dtype.kind == "f" else leaf
+        return leaf & valid if leaf.dtype == bool else leaf + poison(leaf.dtype) if leaf.dtype.kind == "f" else leaf
 
     return jax.tree.map(lambda leaf: void(leaf) if isinstance(leaf.dtype, np.dtype) else leaf, tree)
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from drjax._base.blocks import map_blocks
 from drjax._base.pytrees import pytree, static
 from drjax._base.results import Info
 from drjax._base.scaling import Scaler
@@ -32,7 +33,7 @@ def prior_scores(prior: Callable[[Any], Any], x: Numbers, shape: tuple[int, ...]
 
 
 def _predict(function: Callable[[Array], Array], scaler: Scaler, x: Array) -> Array:
-    return function(scaler(x))
+    return map_blocks(lambda x: function(scaler(x)), x)
 
 
 @pytree

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from drjax._base.pytrees import pytree
-from drjax._inputs.arrays import Numbers, blank, namespace, ones, pad
+from drjax._inputs.arrays import Numbers, aligned_zeros, blank, namespace, ones, pad
 
 Columns = tuple[Any, ...] | None
 _ORIGIN_ROWS = 63
@@ -92,7 +92,7 @@ class Origin:
             coarse = x.astype(dtype)
             fine = (x - coarse).astype(dtype) if isinstance(x, np.ndarray) and x.dtype != bool else 0
             return pad(blank((coarse - jnp.asarray(self.coarse)) + (fine - self.fine), table.mask), rows, columns)
-        padded = np.zeros((rows, columns), dtype)
+        padded = aligned_zeros((rows, columns), dtype)
         moved = padded[: len(x), : x.shape[1]]
         try:
             with np.errstate(over="raise"):

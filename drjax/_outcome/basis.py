@@ -1,6 +1,6 @@
 """The outcome model's features: a line, a sum of one-column Matérn kernels, a joint Matérn kernel, and a constant."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +24,14 @@ def _matern(distance: Array) -> Array:
     return (1 + _RATE * distance) * jnp.exp(-_RATE * distance)
 
 
+def _seen_columns(relevance: Array) -> tuple[Any, Array]:
+    """The columns that the kernels see, and their shares."""
+    if len(relevance) <= KERNEL_COLUMNS:
+        return slice(None), relevance
+    shares, columns = lax.top_k(relevance, KERNEL_COLUMNS)
+    return columns, normalized(shares)
+
+
 def kernels_at(z: Array, centres: Array, relevance: Array) -> tuple[Array, Array]:
     """The additive and the joint kernel, stacked, and the distances behind the second."""
 
@@ -32,11 +40,9 @@ def kernels_at(z: Array, centres: Array, relevance: Array) -> tuple[Array, Array
         gaps = values[:, None] - knots
         return (totals[0] + share * _matern(abs(gaps)), totals[1] + share * gaps**2), None
 
-    if len(relevance) > KERNEL_COLUMNS:
-        shares, columns = lax.top_k(relevance, KERNEL_COLUMNS)
-        z, centres, relevance = z[:, columns], centres[:, columns], normalized(shares)
+    columns, shares = _seen_columns(relevance)
     zeros = jnp.zeros((z.shape[0], len(centres)), z.dtype)
-    additive, squares = lax.scan(add_column, (zeros, zeros), (z.T, centres.T, relevance))[0]
+    additive, squares = lax.scan(add_column, (zeros, zeros), (z.T[columns], centres.T[columns], shares))[0]
     distances = jnp.sqrt(squares + 1e-12)
     return jnp.stack([additive, _matern(distances)]), distances
 
@@ -84,8 +90,6 @@ class Basis(NamedTuple):
             bends = (gaps * jnp.exp(-_RATE * abs(gaps))) @ additive + (gaps * jnp.exp(-_RATE * distances)) @ joint
             return ((slopes - _RATE**2 * shares[:, None, None] * bends) ** 2).sum(axis=2) @ kept
 
-        if len(self.relevance) <= KERNEL_COLUMNS:
-            return total(slopes, self.centres.T, self.relevance)
-        shares, columns = lax.top_k(self.relevance, KERNEL_COLUMNS)
+        columns, shares = _seen_columns(self.relevance)
         straight = (slopes**2).sum(axis=(1, 2)) * kept.sum()
-        return straight.at[columns].set(total(slopes[columns], self.centres.T[columns], normalized(shares)))
+        return straight.at[columns].set(total(slopes[columns], self.centres.T[columns], shares))

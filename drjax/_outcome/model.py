@@ -145,7 +145,7 @@ def fit_outcome(
     trust = (1 - _EVEN_SHARE) * size / (size + varies.sum())
     unit = jnp.ones_like(y[:, 0]) if classes else y**2 @ rows.shares + 1e-12
 
-    def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Any, ...]]:
+    def one_round(carry: tuple[Array, State], last: Array) -> tuple[tuple[Array, State], tuple[Any, ...]]:
         relevance, state = carry
         kernels, distances = kernels_at(z, centres, relevance)
         among = take(kernels.swapaxes(0, 1), chosen).swapaxes(0, 1) * (kept[:, None] * kept) + _JITTER * jnp.eye(
@@ -158,7 +158,7 @@ def fit_outcome(
         basis = Basis(centres, relevance, scale, _REACH + linear / (additive + joint), roots)
         basis = basis._replace(span=row_space(basis.line(x))) if x.shape[1] > len(x) else basis
         features, missed = basis(x, kernels)
-        fit = partial(fit_output, features, basis.parts, counts, held, classes is not None)
+        fit = partial(fit_output, features, basis.parts, counts, held, classes is not None, last)
         state, posterior, (mean, variance) = lax.map(lambda own: fit(*own), (y, unit, state))
 
         steepness = basis.steepness(posterior.coef, take(distances, chosen), kept) + 1e-12 * even
@@ -176,7 +176,8 @@ def fit_outcome(
         centred = (y - (y @ rows.shares)[:, None]) * rows.shares
         first = normalized(even * (1 + 1e-2 * normalized(((centred @ z) ** 2 + (centred @ z**2) ** 2 / 2).sum(axis=0))))
     start = first, State(amplitudes, unit if classes else unit / 4, zeros, zeros)
-    basis, posterior, amplitudes, mean, variance = take(lax.scan(one_round, start, length=_ROUNDS)[1], _ROUNDS - 1)
+    rounds = lax.scan(one_round, start, np.arange(_ROUNDS) == _ROUNDS - 1)[1]
+    basis, posterior, amplitudes, mean, variance = take(rounds, _ROUNDS - 1)
     outcome = Outcome(basis, posterior, amplitudes, units, classes, shape)
     return outcome, outcome._belief(mean, variance)
 

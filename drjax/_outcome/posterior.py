@@ -72,11 +72,15 @@ def fit_output(
     counts: Array,
     held: Array | None,
     classes: bool,
+    last: Array,
     y: Array,
     unit: Array,
     state: State,
 ) -> tuple[State, Posterior, tuple[Array, Array]]:
-    """A few fixed-point steps. Also gives each row's mean and variance without that row, or without its `held` fold."""
+    """A few fixed-point steps.
+
+    The `last` call also gives each row's mean and variance without that row, or without its `held` fold.
+    """
     fixed: Any = None if classes else sums(features, counts, counts * y)
 
     def step(state: State, _: None) -> tuple[State, tuple[Posterior, tuple[Array, Array] | None]]:
@@ -97,16 +101,18 @@ def fit_output(
     state, trail = lax.scan(step, state, length=STEPS)
     posterior, sites = take(trail, STEPS - 1)
     precision, pull = sites or (counts, counts * y)
-    if held is not None:
 
-        def without(fold: Array) -> Array:
-            gram, moment = sums(features, precision * ~fold, pull * ~fold)
-            own = solve(parts, gram, moment, posterior.amplitudes, posterior.noise)[0]
-            return jnp.stack(own.moments(features)) * fold
+    def without_fold(fold: Array) -> Array:
+        gram, moment = sums(features, precision * ~fold, pull * ~fold)
+        own = solve(parts, gram, moment, posterior.amplitudes, posterior.noise)[0]
+        return jnp.stack(own.moments(features)) * fold
 
-        mean, variance = lax.map(without, held).sum(axis=0)
-        return state, posterior, (mean, variance)
-    mean, variance = (state.mean, state.variance) if classes else posterior.moments(features)
-    gain = variance / posterior.noise
-    remainder = jnp.maximum(1 - precision * gain, _LEAST_REMAINDER)
-    return state, posterior, (mean + gain * (precision * mean - pull) / remainder, variance / remainder)
+    def left_out() -> tuple[Array, ...]:
+        if held is not None:
+            return tuple(lax.map(without_fold, held).sum(axis=0))
+        mean, variance = (state.mean, state.variance) if classes else posterior.moments(features)
+        gain = variance / posterior.noise
+        remainder = jnp.maximum(1 - precision * gain, _LEAST_REMAINDER)
+        return mean + gain * (precision * mean - pull) / remainder, variance / remainder
+
+    return state, posterior, lax.cond(last, left_out, lambda: (state.mean, state.variance))

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.arithmetic import normalized
+from drjax._base.ordering import sort_order
 from drjax._base.pytrees import bind, take
 from drjax._base.sampling import Sample, Subsample, as_key
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
@@ -19,7 +20,7 @@ _TIE = 1e-4
 
 def _shuffled(rows: Sample, uniform: Array) -> Sample:
     """A random order, with absent rows last. Evenly spread rows would look more alike than permutations do."""
-    order = jnp.argsort(take(uniform, jnp.cumsum(rows.mask, dtype=jnp.int32)) + ~rows.mask)
+    order = sort_order(take(uniform, jnp.cumsum(rows.mask, dtype=jnp.int32)) + ~rows.mask)
     return take(Sample(rows.x, rows.shares), order)
 
 
@@ -44,7 +45,7 @@ def permutation_test(
     features = (features - normalized(pooled.shares) @ features) * pooled.mask[:, None]
 
     rows = pooled.mask.sum(dtype=jnp.int32)
-    orders = jnp.argsort(uniform[3:, : len(signed)] + ~pooled.mask, axis=1).astype(jnp.int32)
+    orders = jax.vmap(sort_order)(uniform[3:, : len(signed)] + ~pooled.mask)
     turns = (jax.random.uniform(second_key, (permutations, 1), jnp.float32) * rows).astype(jnp.int32)
     slots = orders[np.arange(permutations) % _SHUFFLES] + turns
     masses = jnp.concatenate([signed[None], take(signed, slots - rows * (slots >= rows))])

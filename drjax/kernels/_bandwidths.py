@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.arithmetic import normalized, safe_sqrt
+from drjax._base.ordering import sort_order
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample, draw, subsample
 from drjax._inputs.arrays import float_type, padded_rows
@@ -23,10 +24,10 @@ def _distance_quantiles(rows: Sample, quantiles: Array) -> Array:
     """Of the non-zero distances between all pairs of rows. They are 1 if there are none."""
     first, second = (index.astype(np.int32) for index in np.triu_indices(len(rows.x), 1))
     squares = ((rows.x[:, None] - rows.x) ** 2).sum(axis=2) * (rows.mask[:, None] & rows.mask)
-    ordered = jnp.sort(take(squares.ravel(), jnp.asarray(first * len(rows.x) + second)))
-    zeros = (ordered == 0).sum(dtype=ordered.dtype)
-    rank = zeros + quantiles * (len(ordered) - 1 - zeros)
-    around = take(ordered, jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32))
+    pairs = take(squares.ravel(), jnp.asarray(first * len(rows.x) + second))
+    zeros = (pairs == 0).sum(dtype=pairs.dtype)
+    rank = zeros + quantiles * (len(pairs) - 1 - zeros)
+    around = take(pairs, take(sort_order(pairs), jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32)))
     return jnp.sqrt(around + (around == 0)).mean(axis=0)
 
 

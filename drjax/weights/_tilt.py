@@ -41,21 +41,32 @@ def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple
     The aim is near the target's mean. λⱼ leaves open the share of a gap that chance could explain, and grows as
     the effective rows run out.
     """
-    source, target = samples.source, samples.target
-    x, x_target = _ordinary(source.x, samples.reach), _ordinary(target.x, samples.reach)
-    goal = target.shares @ x_target
-    x, log_ratio = x - goal, jnp.where(source.mask, log_ratio, -jnp.inf)
+    source, target, reach = samples.source, samples.target, samples.reach
+    goal = sum_blocks(lambda x, shares: shares @ _ordinary(x, reach), target.x, target.shares)
+    log_ratio = jnp.where(source.mask, log_ratio, -jnp.inf)
 
     def masses(log_ratio: Array) -> Array:
         return normalized(source.shares * jnp.exp(log_ratio - lax.stop_gradient(log_ratio.max())))
 
+    def moments(x: Array, shares: Array) -> tuple[Array, Array]:
+        """The mean less the goal, and the variance."""
+
+        def block(x: Array, shares: Array) -> tuple[Array, Array]:
+            x = _ordinary(x, reach) - goal
+            return shares @ x, shares @ x**2
+
+        mean, squares = sum_blocks(block, x, shares)
+        return mean, squares - mean**2
+
+    (gap, source_variance), (left, tilted_variance) = (
+        moments(source.x, own) for own in (source.shares, masses(log_ratio))
+    )
     # A rare category has almost no variance in a sample that happens to lack it, so the larger of the two stands in.
-    gap, start = source.shares @ x, masses(log_ratio)
-    variance = jnp.maximum(target.shares @ (x_target - goal) ** 2, start @ x**2 - (start @ x) ** 2) + 1e-6
-    noise = (source.shares @ x**2 - gap**2) / samples.sizes[0] + variance / samples.sizes[1]
+    variance = jnp.maximum(moments(target.x, target.shares)[1], tilted_variance) + 1e-6
+    noise = source_variance / samples.sizes[0] + variance / samples.sizes[1]
     closed = fade_in(gap**2 / noise - 2 * jnp.log(columns) - _CHANCE)
-    aim = jnp.minimum(jnp.maximum(start @ x, -_TOLERATED * abs(gap)), _TOLERATED * abs(gap))
-    picked = jnp.arange(x.shape[1])
+    aim = jnp.minimum(jnp.maximum(left, -_TOLERATED * abs(gap)), _TOLERATED * abs(gap))
+    x, picked = _ordinary(source.x, reach) - goal, jnp.arange(len(goal))
     if x.shape[1] > _COLUMNS:
         picked = lax.top_k(gap**2 / noise, _COLUMNS)[1]
         x, aim, closed, variance = x[:, picked], aim[picked], closed[picked], variance[picked]

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drjax._base.arithmetic import effective_rows, safe_divide
+from drjax._base.ordering import sort_order
 from drjax._base.programs import run
 from drjax._base.pytrees import Bound, bind, pytree
 from drjax._base.results import Weights
@@ -40,7 +41,7 @@ def _flatten(values: Array, own: Array, power: Array) -> Bound:
 
 def _clip(values: Array, own: Array, upper: Array) -> Bound:
     # With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
-    order = jnp.argsort(values)
+    order = sort_order(values)
     above = own.sum() - jnp.cumsum(own[order])
     scale = safe_divide(own.sum() - upper * above, jnp.cumsum((own * values)[order])).max()
     return bind(_capped, scale=scale, cap=upper)

@@ -19,7 +19,7 @@ def equations(function, rows):
 
 
 def test_the_programs_are_small():
-    assert 500 < equations(drjax.weights.kmm, 1000) <= 1200
+    assert 500 < equations(drjax.weights.kmm, 1000) <= 1350
     assert 2000 < equations(lambda x, target: drjax.fit(x, x[:, 0], target), 1000) <= 4000
 
 

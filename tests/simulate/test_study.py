@@ -27,7 +27,8 @@ METHODS = {"_plain $": summary, "doubled": doubled}
 
 
 def test_every_method_sees_the_same_sample_of_each_shape_and_more_trials_compile_nothing(compilations):
-    table = study(None, generate, METHODS, GRID, 400)
+    fresh = METHODS | {"doubled": lambda sample: doubled(sample)}  # so that no other test has compiled it
+    table = study(None, generate, fresh, GRID, 400)
     assert compilations
     assert list(table) == ["shift", "rows", "method", "trial", "size", "mean"]
     plain, twice = (table[table["method"] == name].reset_index() for name in METHODS)
@@ -38,7 +39,7 @@ def test_every_method_sees_the_same_sample_of_each_shape_and_more_trials_compile
     assert_allclose(np.cov(errors), np.eye(4), atol=0.2)
 
     compilations.clear()
-    fewer = study(None, generate, METHODS, GRID, 3)
+    fewer = study(None, generate, fresh, GRID, 3)
     assert not compilations
     pd.testing.assert_frame_equal(fewer, table[table["trial"] < 3].reset_index(drop=True))
 
