@@ -1,6 +1,7 @@
 """Weighted logistic regression, binary and multinomial, by Newton's method."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,28 +17,32 @@ from drjax.kernels._functions import KernelFunction
 from drjax.learners._linear import Design, LinearModel, on_design
 from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
 from drjax.learners._train import Setup, train
-from drjax.solvers._linalg import add_diagonal, weighted_gram
+from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
 from drjax.solvers._newton import newton
 
 _TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
 
 
-def _binary_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
+def _binary_terms(
+    coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
+) -> tuple[Array, Array, Array]:
     signs = 2 * y - 1
     margins = signs * (rows @ coef + offset)
     wrong = jax.nn.sigmoid(-margins)
     curvature = wrong * jax.nn.sigmoid(margins) + 1e-12
-    return costs @ jax.nn.softplus(-margins), -(costs * signs * wrong) @ rows, weighted_gram(rows, costs * curvature)
+    return costs @ jax.nn.softplus(-margins), -(costs * signs * wrong) @ rows, gram(rows, costs * curvature)
 
 
-def _multinomial_terms(coef: Array, rows: Array, y: Array, offset: Array, costs: Array) -> tuple[Array, Array, Array]:
+def _multinomial_terms(
+    coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
+) -> tuple[Array, Array, Array]:
     classes = offset.shape[1]
     log_chances = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
     chances, true = jnp.exp(log_chances), y[:, None] == jnp.arange(classes)
     spread = (rows[:, :, None] * chances[:, None, :]).reshape(len(rows), -1)
     same_class = jnp.tile(jnp.eye(classes, dtype=rows.dtype), (rows.shape[1], 1))
     own_class = (spread.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]
-    hessian = own_class.reshape(len(coef), -1) - weighted_gram(spread, costs)
+    hessian = own_class.reshape(len(coef), -1) - gram(spread, costs)
     gradient = rows.T @ (costs[:, None] * (chances - true))
     return -costs @ (true * log_chances).sum(axis=1), gradient.ravel(), hessian
 
@@ -52,12 +57,15 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
         # A constant added to every class changes nothing, so the intercepts need a slight pull to be unique.
         diagonal = jnp.repeat(jnp.maximum(diagonal, jnp.finfo(total.dtype).eps ** 0.8), outputs[0])
 
-    def evaluate(coef: Array) -> tuple[Array, Array, Array]:
+    def evaluate(coef: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
         data = problem.x, problem.y, problem.offset, problem.costs / total
-        value, gradient, hessian = sum_blocks(lambda x, *rest: terms(coef, design(x), *rest), *data)
+        value, gradient, hessian = sum_blocks(lambda x, *rest: terms(coef, gram, design(x), *rest), *data)
         return value + diagonal @ coef**2 / 2, gradient + diagonal * coef, add_diagonal(hessian, diagonal)
 
-    coef, info = newton(evaluate, jnp.zeros_like(diagonal), tol=tol, max_steps=max_steps)
+    # The multinomial Hessian is a difference, which a sketch could make indefinite.
+    sketch = None if outputs else rough_gram(len(problem.x), len(diagonal))
+    rough = sketch and partial(evaluate, gram=sketch)
+    coef, info = newton(evaluate, jnp.zeros_like(diagonal), tol=tol, max_steps=max_steps, rough=rough)
     return coef.reshape(-1, *outputs), info
 
 

@@ -28,9 +28,7 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
 
     def separate(positive: Array, offset: Array) -> tuple[Array, Info]:
         signs = jnp.where(positive, 1, -1).astype(rows.dtype)
-        return solve_hinge(
-            signs[:, None] * rows, 1 - signs * offset, problem.costs, penalties, tol=tol, max_steps=max_steps
-        )
+        return solve_hinge(rows, signs, offset, problem.costs, penalties, tol=tol, max_steps=max_steps)
 
     if problem.offset.ndim == 1:
         return separate(problem.y > 0, problem.offset)
@@ -83,6 +81,6 @@ def svm(
         bandwidth: The kernel's σ. The default is the median distance.
         rank: The number of Nyström features, or None for the exact kernel, which takes at most 4,096 rows. "auto"
             is None up to 1,024 rows and 512 beyond.
-        tol: The relative duality gap: 3e-5 in float32 and 1e-9 in float64 by default.
+        tol: The relative distance from the least objective: 3e-5 in float32 and 1e-9 in float64 by default.
     """
     return train(_configure, **locals())

@@ -5,6 +5,7 @@ Newton's method with a line search, on a loss whose kinks are rounded over a wid
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,16 +13,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax._base.arithmetic import safe_divide
-from drjax._base.blocks import sum_blocks
+from drjax._base.batching import either
 from drjax._base.results import Info
 from drjax.solvers._implicit import implicit_solution
-from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.solvers._linalg import add_diagonal, rough_gram, solve_positive, weighted_gram
 
 RowLoss = Callable[[Array], Array]
 _SHRINK = 4.0
 _LENT = 1e-3  # the curvature of a straight piece, as a share of its slope over the first width
 _LEVEL = 0.05  # the share of the first slope at which a line search ends
 _SEARCH_STEPS = 60
+_ROUGH_STEPS = 40  # after which the Hessian is exact
 _SETTLING = 6  # steps within the tolerance, for the slopes at the kinks to settle, as gradients need them
 _ROUNDING = 16  # the least width, in roundings of a score
 
@@ -85,6 +87,7 @@ def minimize_loss(
     loss: RowLoss, rows: Array, costs: Array, penalties: Array, width: Array, *, tol: Array, max_steps: int
 ) -> tuple[Array, Info]:
     """Minimise Σ costᵢ loss(rows·θ)ᵢ + ½ Σ penaltyⱼ θⱼ². At θ = 0, most kinks should lie within `width`."""
+    sketch = rough_gram(*rows.shape)
 
     def counted(values: Array) -> Array:
         # A row of no cost may overflow.
@@ -97,7 +100,11 @@ def minimize_loss(
         # Rows that were at a kink before the width last shrank will most likely return to it.
         curvature = jnp.maximum(here.curvature, wider.curvature * (wider.excess > 0) / _SHRINK)
         curvature = counted(jnp.where(curvature > 0, curvature, _LENT * abs(here.slope) / width))
-        direction = -solve_positive(add_diagonal(sum_blocks(weighted_gram, rows, curvature), penalties), gradient)
+        exact = partial(weighted_gram, rows, curvature)
+        hessian = (
+            exact() if sketch is None else either(state.steps >= _ROUGH_STEPS, exact, partial(sketch, rows, curvature))
+        )
+        direction = -solve_positive(add_diagonal(hessian, penalties), gradient)
         move, decrement = rows @ direction, -gradient @ direction
 
         def slope_at(length: Array) -> Array:

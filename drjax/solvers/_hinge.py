@@ -1,4 +1,7 @@
-"""The support vector machine's problem, with the true hinge loss, by a primal-dual interior-point method."""
+"""The support vector machine's problem, with the true hinge loss, by a primal-dual interior-point method.
+
+A long table goes to the solver of any convex loss instead.
+"""
 
 from typing import NamedTuple
 
@@ -6,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax._base.results import Info
+from drjax.solvers._convex import minimize_loss
 from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._interior import step_to_boundary
-from drjax.solvers._linalg import add_diagonal, cholesky, solve_cholesky, weighted_gram
+from drjax.solvers._linalg import add_diagonal, cholesky, rough_gram, solve_cholesky, weighted_gram
 
 
 class _Point(NamedTuple):
@@ -72,9 +76,23 @@ def _interior_point(
 
 
 def solve_hinge(
-    rows: Array, goals: Array, costs: Array, penalties: Array, *, tol: Array, max_steps: int
+    rows: Array, signs: Array, offset: Array, costs: Array, penalties: Array, *, tol: Array, max_steps: int
 ) -> tuple[Array, Info]:
-    """Minimise Σ costᵢ max(0, goalᵢ − rowᵢ·θ) + ½ Σ penaltyⱼ θⱼ², to a relative duality gap of `tol`."""
+    """Minimise Σ costᵢ max(0, 1 − signᵢ (rowᵢ·θ + offsetᵢ)) + ½ Σ penaltyⱼ θⱼ², to a relative gap of `tol`."""
+    goals = 1 - signs * offset
+    if rough_gram(*rows.shape) is not None:
+        # So many rows make the objective nearly smooth, and Newton's method needs a third of the steps.
+        width = 1 + lax.stop_gradient(costs @ abs(goals) / costs.sum())
+        return minimize_loss(
+            lambda scores: jnp.maximum(goals - signs * scores, 0),
+            rows,
+            costs,
+            penalties,
+            width,
+            tol=tol,
+            max_steps=max_steps,
+        )
+    rows = signs[:, None] * rows
     point, info = _interior_point(*lax.stop_gradient((rows, goals, costs, penalties, tol)), max_steps)
     stiffness = point.stiffness()
     settled = lax.stop_gradient(goals - rows @ point.coef)

@@ -1,7 +1,7 @@
 """Differentiable dense linear algebra, for matrices that may be barely positive definite in float32."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from drjax._base.arithmetic import safe_divide
+from drjax._base.blocks import pad_rows, sum_blocks
+from drjax._base.sampling import PILOT_ROWS
 from drjax.solvers import _lapack as lapack
 
 LinearMap = Callable[[Array], Array]
+Gram = Callable[[Array, Array], Array]
+_SKETCH_ROWS = 32  # for each column, at the least
+_LEAST_SKETCH_ROWS = 4096
+_MOST_MERGED = 64
+_LEAST_SKETCHED = 8  # columns
 _INFLATION = 48  # in units of eps
 
 
@@ -21,7 +28,31 @@ def add_diagonal(matrix: Array, diagonal: Array | float) -> Array:
 
 def weighted_gram(features: Array, weights: Array) -> Array:
     """Σ w φφᵀ over the rows."""
-    return (features.T * weights) @ features
+    return sum_blocks(lambda features, weights: (features.T * weights) @ features, features, weights)
+
+
+def _sketched_gram(features: Array, weights: Array, merged: int) -> Array:
+    """Of sums of `merged` rows with random signs: a count sketch. Unlike a subsample, it sees every row."""
+
+    def block(features: Array, weights: Array) -> Array:
+        rows = -(-len(weights) // merged) * merged
+        signs = np.random.default_rng(0).choice([-1, 1], len(weights)).astype(weights.dtype)
+        terms = pad_rows(features * (signs * jnp.sqrt(weights))[:, None], rows)
+        sketch = reduce(jnp.add, jnp.split(terms, merged))
+        return sketch.T @ sketch
+
+    return sum_blocks(block, *lax.stop_gradient((features, weights)))
+
+
+def rough_gram(rows: int, columns: int) -> Gram | None:
+    """A cheaper `weighted_gram` that is close enough for a Newton step, if a table of this shape has one.
+
+    Two rows that each decide a coefficient may be merged by chance, so a solver that stalls must turn to the exact one.
+    """
+    merged = min(rows // max(_SKETCH_ROWS * columns, _LEAST_SKETCH_ROWS), _MOST_MERGED)
+    if rows <= PILOT_ROWS or columns < _LEAST_SKETCHED or merged < 2:
+        return None
+    return partial(_sketched_gram, merged=1 << merged.bit_length() - 1)
 
 
 @jax.custom_jvp
@@ -30,9 +61,9 @@ def cholesky(matrix: Array) -> Array:
 
     The share is relative to each entry, so columns of any scale keep their accuracy.
     """
-    limits = np.finfo(matrix.dtype)
-    own = matrix * jnp.eye(len(matrix), dtype=matrix.dtype)
-    empty = (own <= limits.tiny) * jnp.eye(len(matrix), dtype=matrix.dtype)
+    limits, identity = np.finfo(matrix.dtype), jnp.eye(len(matrix), dtype=matrix.dtype)
+    own = matrix * identity
+    empty = (own <= limits.tiny) * identity
     diagonal = own + empty * ((own.max() + limits.tiny**0.5) / limits.eps)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:

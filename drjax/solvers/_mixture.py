@@ -14,11 +14,14 @@ from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._interior import step_to_boundary
 from drjax.solvers._linalg import add_diagonal, cholesky, solve_cholesky, weighted_gram
 
+_INSIDE = 0.03  # the share of the way from the guess to equal coefficients
+_FIRST_GAP = 3e-3
 
-def _sum_in_runs(weights: Array, rows: Array, run: int = 128) -> Array:
+
+def _sum_in_runs(weights: Array, rows: Array) -> Array:
     """`weights @ rows`. Over thousands of equal terms, as discrete columns give, one float32 sum drifts past `tol`."""
-    runs = jnp.arange(len(rows)) // run == jnp.arange(-(-len(rows) // run))[:, None]
-    return ((runs * weights) @ rows).sum(axis=0)
+    run = next(run for run in range(128, 0, -1) if len(rows) % run == 0)
+    return (weights.reshape(-1, 1, run) @ rows.reshape(-1, run, rows.shape[1])).sum(axis=(0, 1))
 
 
 def solve_mixture(
@@ -27,11 +30,15 @@ def solve_mixture(
     shares: Array,
     costs: Array,
     quadratic: Array,
+    guess: Array,
     *,
     tol: Array,
     max_steps: int,
 ) -> tuple[Array, Info]:
-    """A primal-dual interior-point method that streams the rows. `likelihoods(x)` is L; `tol` is the duality gap."""
+    """A primal-dual interior-point method that streams the rows. `likelihoods(x)` is L; `tol` is the duality gap.
+
+    A rough `guess` of the solution saves about half of the steps.
+    """
     resolution = jnp.maximum(tol, jnp.finfo(costs.dtype).eps)
 
     def derivatives(mixture: Array) -> tuple[Array, Array]:
@@ -65,11 +72,11 @@ def solve_mixture(
         return mixture + length * change, slack + step_to_boundary((slack, slack_change)) * slack_change, steps + 1, gap
 
     def solve(start: Array) -> tuple[Array, Info]:
-        state = (start, jnp.full_like(start, 0.1), jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, start.dtype))
+        state = (start, _FIRST_GAP / len(start) / start, jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, start.dtype))
         mixture, _, steps, gap = lax.while_loop(lambda state: (state[3] > tol) & (state[2] < max_steps), step, state)
         return mixture, Info(gap <= tol, steps, gap)
 
-    start = jnp.full_like(costs, 1 / len(costs))
+    start = lax.stop_gradient(guess + _INSIDE * (guess.mean() - guess))
     return implicit_solution(lambda mixture: mixture * derivatives(mixture)[0], solve, start)
 
 

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax._base.arithmetic import by_precision
+from drjax._base.batching import either
 from drjax._base.results import Info
 from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._linalg import solve_positive
 
+Evaluate = Callable[[Array], tuple[Array, Array, Array]]
+_ROUGH_STEPS, _ROUGH_MARGIN = 16, 1e-2
 _ARMIJO = 1e-4  # the share of the predicted decrease that a step must reach
 _FLAT = 1e-2  # the share of the first slope that counts as level
 _LEAST_VALUE = 1e-2
@@ -28,11 +31,12 @@ class _State(NamedTuple):
 
 
 def newton(
-    evaluate: Callable[[Array], tuple[Array, Array, Array]],
+    evaluate: Evaluate,
     start: Array,
     *,
     tol: Array | float | None = None,
     max_steps: int = 100,
+    rough: Evaluate | None = None,
 ) -> tuple[Array, Info]:
     """Minimise a convex function of a vector.
 
@@ -41,6 +45,7 @@ def newton(
         start: The first point.
         tol: Stop when gᵀH⁻¹g, twice the predicted decrease, is at most this share of the value's size.
         max_steps: The most calls of `evaluate`.
+        rough: The same with a cheaper, approximate Hessian. It stands in for the first 16 calls.
 
     Returns:
         The minimiser, differentiable in whatever `evaluate` closes over, and the status.
@@ -54,7 +59,12 @@ def newton(
 
     def step(state: _State) -> _State:
         trial = state.point + state.length * state.direction
-        value, gradient, hessian = evaluate(trial)
+        if rough is None:
+            value, gradient, hessian = evaluate(trial)
+        else:
+            value, gradient, hessian = either(
+                state.steps >= _ROUGH_STEPS, partial(evaluate, trial), partial(rough, trial)
+            )
         slope = gradient @ state.direction
         # By convexity a slope that still points down proves a decrease, even one too small for the values to show.
         accept = (value <= state.value - _ARMIJO * state.length * state.decrement) | (slope <= _FLAT * state.decrement)
@@ -64,10 +74,15 @@ def newton(
         stayed = state._replace(length=state.length * secant, steps=state.steps + 1)
         return jax.tree.map(partial(lax.select, accept), moved, stayed)
 
+    def unfinished(state: _State) -> Array:
+        # The last step squares the error only if its Hessian is exact.
+        goal = tol if rough is None else jnp.where(state.steps <= _ROUGH_STEPS, _ROUGH_MARGIN * tol, tol)
+        return (residual(state) > goal) & (state.steps < max_steps)
+
     def solve(start: Array) -> tuple[Array, Info]:
         zero = jnp.zeros((), start.dtype)
         state = _State(start, zero, jnp.zeros_like(start), zero + jnp.inf, zero, jnp.zeros((), jnp.int32))
-        state = lax.while_loop(lambda state: (residual(state) > tol) & (state.steps < max_steps), step, state)
+        state = lax.while_loop(unfinished, step, state)
         converged = residual(state) <= tol
         return state.point + converged * state.direction, Info(converged, state.steps, residual(state))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drjax._base.arithmetic import by_precision, safe_divide
-from drjax._base.batching import only_if
+from drjax._base.batching import either, only_if
 from drjax._base.pytrees import bind
 from drjax._base.results import Info
 from drjax._inputs.arrays import float_type
@@ -93,10 +93,11 @@ def _rough_steps(
     remainder, slope, trusted = shortcut
 
     def product(point: Array) -> Array:
-        estimate = only_if(
-            trusted, lambda: rough(point) + remainder + slope * problem.dot(slope, point - now.point), point
+        return either(
+            ~trusted,
+            lambda: matvec(point),
+            lambda: rough(point) + remainder + slope * problem.dot(slope, point - now.point),
         )
-        return only_if(~trusted, lambda: matvec(point), estimate)
 
     moved = steps(product, now)
     error = only_if(trusted, lambda: matvec(moved.point), moved.product) - moved.product

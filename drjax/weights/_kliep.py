@@ -26,6 +26,7 @@ from drjax.weights._evidence import held_out_strength
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
 _SEARCH_STEPS = 10
+_GUESS_ROWS, _GUESS_STEPS = 8192, 20
 _UNUSED = -1e30
 
 
@@ -136,14 +137,18 @@ def _likelihood_ratio(
 
     log_means = _log_source_means(samples, centres.x, bandwidth)
     scaled, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
+
+    def likelihoods(x: Array) -> Array:
+        return _relative(scaled.terms(x))[0]
+
+    target = samples.target
+    some = target if len(target.x) <= _GUESS_ROWS else samples.target_pilot.head(_GUESS_ROWS)
+    (guess,) = approximate_mixtures(
+        likelihoods(some.x), some.shares[None], costs[None], quadratic, centres.mask[None], _GUESS_STEPS
+    )
+    quadratic = jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic
     mixture, info = solve_mixture(
-        lambda x: _relative(scaled.terms(x))[0],
-        samples.target.x,
-        samples.target.shares,
-        costs,
-        jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic,
-        tol=tol,
-        max_steps=max_steps,
+        likelihoods, target.x, target.shares, costs, quadratic, guess, tol=tol, max_steps=max_steps
     )
     function = _LogMixture(centres.x, bandwidth, scaled.log_coef + jnp.log(mixture))
     settings = {"bandwidth": bandwidth} | ({} if penalty is None else {"penalty": penalty})

@@ -105,7 +105,7 @@ def solve_primal(problem: Matching, dense: bool) -> Estimate:
     embed: Callable[[Array], Array]
     if dense:
         gram, pooled = kernel(x, x), jnp.concatenate([x, target.x])
-        embed, scale = gram.__matmul__, gram.max()
+        embed, scale = gram.__matmul__, jnp.diagonal(gram).max()
         target_mean, on_target = jnp.split(blocked_product(kernel, pooled, target.x, target.shares), [len(x)])
         target_norm = target.shares @ on_target
     else:

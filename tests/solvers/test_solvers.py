@@ -93,6 +93,16 @@ def test_newton_damps_steps_that_would_diverge():
     assert solution[0] == pytest.approx(8 + special.logit(0.3), abs=1e-4)
 
 
+def test_newton_turns_to_the_exact_hessian_if_a_rough_one_stalls():
+    def evaluate(x, curvature=(1.0, 1.0)):
+        return ((x - 1) ** 2).sum() / 2, x - 1, jnp.diag(jnp.array(curvature))
+
+    solution, info = newton(evaluate, jnp.array([5.0, 3.0]), rough=lambda x: evaluate(x, (1.0, 1e-4)))
+    assert info.converged
+    assert 16 < info.steps < 30
+    assert_allclose(solution, 1, atol=1e-5)
+
+
 def test_batched_factorisations_match_numpy_and_reach_lapack_in_small_batches():
     """A large batch would be split over XLA's own threads, where two at once can hang."""
     roots = np.random.default_rng(0).normal(size=(3, 7, 30, 60)).astype(np.float32)
