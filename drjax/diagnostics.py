@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_sqrt
+from drjax._base.blocks import each_block, sum_blocks
 from drjax._base.pytrees import pytree, static
 from drjax._base.results import Weights
 from drjax._base.tails import fit_tail
@@ -105,17 +106,24 @@ class Diagnostics:
 
 
 def _mean_gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights: Array) -> tuple[Array, Array]:
-    (x, x_target), (shares, target_shares) = (source[0], target[0]), (normalized(source[1]), normalized(target[1]))
+    samples = [(x, normalized(own)) for x, own in (source, target)]
     # From a real row, and in units of the largest deviation, a constant column is 0 and squares can't overflow.
-    anchor = x[jnp.argmax(shares)]
-    x, x_target = (x - anchor) * (shares > 0)[:, None], (x_target - anchor) * (target_shares > 0)[:, None]
-    unit = jnp.maximum(abs(x).max(axis=0), abs(x_target).max(axis=0))
-    x, x_target = safe_divide(x, unit), safe_divide(x_target, unit)
-    mean, target_mean = shares @ x, target_shares @ x_target
-    within = safe_sqrt((shares @ (x - mean) ** 2 + target_shares @ (x_target - target_mean) ** 2) / 2)
+    anchor = source[0][jnp.argmax(source[1])]
+
+    def deviations(x: Array, shares: Array) -> Array:
+        return (x - anchor) * (shares > 0)[:, None]
+
+    largest = [each_block(lambda *rows: abs(deviations(*rows)).max(axis=0), *own) for own in samples]
+    factor = safe_divide(1, jnp.concatenate(largest).max(axis=0))
+
+    def moment(sample: tuple[Array, Array], about: Array | float = 0.0, power: int = 1) -> Array:
+        return sum_blocks(lambda x, shares: shares @ (factor * deviations(x, shares) - about) ** power, *sample)
+
+    mean, target_mean, weighted_mean = map(moment, [*samples, (source[0], normalized(weights))])
+    within = safe_sqrt((moment(samples[0], mean, 2) + moment(samples[1], target_mean, 2)) / 2)
     # A column that is constant within each sample is measured by the spread of the two together.
     scale = jnp.where(within > 1e-5, within, abs(target_mean - mean) / 2)
-    return safe_divide(target_mean - mean, scale), safe_divide(target_mean - normalized(weights) @ x, scale)
+    return safe_divide(target_mean - mean, scale), safe_divide(target_mean - weighted_mean, scale)
 
 
 def _measure_weights(own: Array, weights: Array) -> tuple[Array, ...]:
@@ -202,8 +210,9 @@ def outside_support(
     """The share of the target that lies where none of the source's rows do. From 0.8 up, drjax reports no overlap.
 
     It is the largest of these shares: beyond the source's range or in a gap of it, in one column; beyond it along the
-    direction that best separates the samples; in a hollow in up to six columns; or far from every source row. With
-    fewer than 8 rows in a sample a gap is as likely to be chance, and it is 0.
+    direction that best separates the samples, or one in which the target is widest, alone or beside the source; in a
+    hollow in up to six columns; or far from every source row. With fewer than 8 rows in a sample a gap is as likely to
+    be chance, and it is 0.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
     return pair.checks.void(pair.survey()[1].overlap.outside)

@@ -17,7 +17,8 @@ from drjax._survey.overlap import Overlap, measure_overlap
 class Samples:
     """What a weight estimator sees: all rows, and a pilot subsample of each side on which to choose settings.
 
-    Wild cells have been pulled in to ±`reach`. `sizes` are the effective numbers of source and target rows.
+    The rows have been through the `scaler`, and wild cells pulled in to ±`reach`. `sizes` are the effective numbers of
+    source and target rows.
     """
 
     source: Sample
@@ -25,7 +26,11 @@ class Samples:
     source_pilot: Subsample
     target_pilot: Subsample
     sizes: Array
-    reach: Array
+    scaler: Scaler
+
+    @property
+    def reach(self) -> Array:
+        return self.scaler.reach
 
     def heads(self, rows: int) -> tuple[Subsample, Subsample]:
         return self.source_pilot.head(rows), self.target_pilot.head(rows)
@@ -36,7 +41,6 @@ class Samples:
 
 class Survey(NamedTuple):
     samples: Samples
-    scaler: Scaler
     overlap: Overlap
 
 
@@ -80,6 +84,6 @@ def survey(
     sizes = jnp.stack([pilot.size for pilot in near])
     if max(len(whole.x), len(whole_target.x)) > PILOT_ROWS:
         sizes *= jnp.maximum(jnp.stack([own.mask.sum(dtype=x.dtype) for own in (whole, whole_target)]) / PILOT_ROWS, 1)
-    overlap = measure_overlap(whole if standardize else Sample(standard.clipped(source[0]), whole.shares), *near)
+    overlap = measure_overlap(Sample(*source), standard, *near)
     source_pilot, target_pilot = near if standardize else pilots(scaler(take(x, order)))
-    return Survey(Samples(whole, whole_target, source_pilot, target_pilot, sizes, scaler.reach), scaler, overlap)
+    return Survey(Samples(whole, whole_target, source_pilot, target_pilot, sizes, scaler), overlap)

@@ -18,12 +18,12 @@ from drjax._base.arithmetic import by_precision
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Info, Weights
-from drjax._inputs.arrays import as_array, is_traced, namespace
+from drjax._inputs.arrays import Numbers, as_array, is_traced
 from drjax._inputs.options import configured_by
-from drjax._inputs.tables import align_columns, column_names
+from drjax._inputs.tables import Table, align_columns, column_names
 from drjax._survey.pair import Pair
 from drjax._survey.stage import Samples
-from drjax.solvers._linalg import add_diagonal, weighted_gram
+from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
 from drjax.solvers._newton import newton
 from drjax.weights._estimate import Estimate, Estimator, estimate
 
@@ -43,26 +43,31 @@ class _Tilt:
         return ((x - self.means) * (abs(x) < self.reach)) @ self.slope
 
 
-def _balance(samples: Samples, means_given: bool) -> Estimate:
+def _balance(samples: Samples, given: Array | None) -> Estimate:
+    """`given` are the means, before scaling, if the target's rows don't stand for it."""
     source, target = samples.source, samples.target
-    counted = target.shares[:, None] * (means_given | (abs(target.x) < samples.reach))
-    means = (counted * target.x).sum(axis=0) / counted.sum(axis=0)
+    counted = target.shares[:, None] * (abs(target.x) < samples.reach)
+    means = (counted * target.x).sum(axis=0) / counted.sum(axis=0) if given is None else samples.scaler(given)
     x, pull = (source.x - means) * (abs(source.x) < samples.reach), by_precision(means.dtype, *_PULL)
     log_shares = jnp.where(source.mask, jnp.log(source.shares + ~source.mask), -jnp.inf)
 
-    def evaluate(slope: Array) -> tuple[Array, Array, Array]:
+    def evaluate(slope: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
         logs = log_shares + x @ slope
         shares = jax.nn.softmax(logs)
-        gaps = (shares[:, None] * x).sum(axis=0)
-        covariance = sum_blocks(lambda x, shares: weighted_gram(x - gaps, shares), x, shares)
+        gaps = sum_blocks(lambda x, shares: (shares[:, None] * x).sum(axis=0), x, shares)
+        covariance = sum_blocks(lambda x, shares: gram(x - gaps, shares), x, shares)
         return jax.nn.logsumexp(logs) + pull * slope @ slope / 2, gaps + pull * slope, add_diagonal(covariance, pull)
 
-    slope, info = newton(evaluate, jnp.zeros_like(means), max_steps=200)
+    sketch = rough_gram(*x.shape)
+    slope, info = newton(
+        evaluate, jnp.zeros_like(means), max_steps=200, rough=sketch and partial(evaluate, gram=sketch)
+    )
     gaps = abs(evaluate(slope)[1] - pull * slope)
     filled = jnp.where(source.mask[:, None], x, x[jnp.argmax(source.mask)])
     beyond = jnp.maximum(filled.min(axis=0), -filled.max(axis=0))
     alone, reached = beyond.max() > _BALANCED, gaps.max() <= _BALANCED
-    settings = {"worst_column": jnp.where(alone, beyond, gaps).argmax(), "beyond_range": alone}
+    # Out of reach, the slope grows without end along the columns that conflict.
+    settings = {"worst_column": jnp.where(alone, beyond, abs(slope)).argmax(), "beyond_range": alone}
     tilt = _Tilt(slope + jnp.where(reached, 0, jnp.nan), means, samples.reach)
     return Estimate(tilt, Info(reached, info.steps, gaps.max()), settings, logarithmic=True)
 
@@ -79,13 +84,12 @@ def _refuse_unreached(pair: Pair, found: Weights) -> Weights:
 
 
 def _configure(pair: Pair) -> Estimator:
-    return Estimator(
-        "entropy", bind(_balance, means_given=False), leeway=_LEEWAY, verify=partial(_refuse_unreached, pair)
-    )
+    return Estimator("entropy", bind(_balance, given=None), leeway=_LEEWAY, verify=partial(_refuse_unreached, pair))
 
 
-def _configure_for_means(pair: Pair) -> Estimator:
-    return _configure(pair)._replace(core=bind(_balance, means_given=True))
+def _configure_for_means(means: Numbers, pair: Pair) -> Estimator:
+    origin, ((x, _), _) = pair.padded()
+    return _configure(pair)._replace(core=bind(_balance, given=origin.subtract(Table(means[None]), 1, x.shape[1])[0]))
 
 
 @configured_by(_configure)
@@ -127,5 +131,7 @@ def entropy(
     means = as_array("target_means", align_columns("target_means", target_means, columns)).reshape(-1)
     if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(means).all()):
         raise ValueError(f"target_means is {means}. Pass one finite mean for each column of x_source.")
-    found = estimate(_configure_for_means, **given | {"x_target": namespace(means).stack([means, means])})
+    # The source stands in for the target. Rows made of the means would give a rare category the scale of its mean.
+    itself = {"x_target": x_source, "target_weight": source_weight, "target_mask": source_mask}
+    found = estimate(partial(_configure_for_means, means), **given | itself)
     return replace(found, shifted=None)

@@ -103,7 +103,9 @@ def run_estimator(estimator: Estimator, pair: Pair) -> tuple[Weights, Survey]:
     warn_about_overlap(survey.overlap, pair.columns)
     warn_unless_converged(estimator.name, found.info, estimator.remedy)
     ratio = Model(
-        found.ratio, Inputs(origin, survey.scaler, None, pair.width, pair.columns, True, pair.row_shape), found.info
+        found.ratio,
+        Inputs(origin, survey.samples.scaler, None, pair.width, pair.columns, True, pair.row_shape),
+        found.info,
     )
     values, outside = trim(found.values, pair.rows), pair.checks.void(survey.overlap.outside)
     return Weights(values, ratio, found.info, outside, found.settings, own_weights(pair, values), found.shifted), survey

@@ -152,3 +152,15 @@ def test_a_part_of_the_target_with_unseen_values_has_no_upper_limit_on_its_risk(
         assert drjax.fit(x, Y, target).risk.upper == np.inf
     with warnings.catch_warnings(action="error"):
         assert drjax.fit(x, Y, target[145:]).risk.upper < np.inf
+
+
+@pytest.mark.parametrize("columns", [4, 16, 60])
+def test_a_source_that_is_narrow_along_many_columns_at_once_leaves_the_target_outside(columns):
+    rng = np.random.default_rng(columns)
+    source, target = rng.normal(size=(2, 500, columns))
+    along = rng.choice([-1, 1], columns) / columns**0.5
+    source += np.outer(source @ along, along) * (0.4 - 1)
+    target += np.outer(target @ along, along) * (1.5 - 1)
+    beyond = np.mean((target @ along < (source @ along).min()) | (target @ along > (source @ along).max()))
+    assert beyond > 0.3
+    assert diagnostics.outside_support(source, target) == pytest.approx(beyond, abs=0.1)
