@@ -9,7 +9,7 @@ from jax import Array
 
 from drjax._base.programs import run
 from drjax._base.sampling import as_key
-from drjax._inputs.arrays import Numbers, is_traced, pad, padded_rows, trim
+from drjax._inputs.arrays import Numbers, is_traced, on_host, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, count
 
 __all__ = ["grouped", "plain", "stratified"]
@@ -54,8 +54,10 @@ def check_fold_count(folds: Any, rows: int, unit: str = "rows") -> int:
 
 def check_codes(name: str, labels: Any, rows: int | None = None, mask: Numbers | None = None) -> Numbers:
     """The integers from 0 up, equal for equal labels. Concrete labels may be anything that sorts."""
-    if is_traced(labels):
-        labels = Checks().per_row(name, labels, rows)
+    if not on_host(labels):
+        checks = Checks()
+        labels = checks.per_row(name, labels, rows)
+        labels = checks.finite(name, labels if mask is None else jnp.where(mask, labels, labels[mask.argmax()]))
         return jnp.unique(labels, return_inverse=True, size=len(labels))[1].astype(jnp.int32)
     labels = np.asarray(labels)
     if labels.ndim != 1 or rows not in (None, len(labels)):
@@ -102,7 +104,9 @@ def check_folds(checks: Checks, folds: Any, rows: int) -> Numbers:
     """The caller's own folds as masks: given as masks already, or as one fold number per row."""
     folds = checks.array("folds", folds)
     if folds.shape == (rows,) and not is_traced(folds):
-        folds = np.unique(folds)[:, None] == np.asarray(folds)
+        with jax.ensure_compile_time_eval():
+            codes = check_codes("folds", folds)
+            folds = codes == np.arange(int(codes.max()) + 1)[:, None]
     if folds.ndim != 2 or folds.shape[1] != rows or folds.dtype != bool:
         raise ValueError(
             f"folds has shape {folds.shape} and type {folds.dtype}. Pass a number of folds, booleans of shape "

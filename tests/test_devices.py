@@ -23,6 +23,8 @@ JOBS = {
     },
     "fit": lambda x, y, target: drjax.fit(x, y, target).model(target),
     "fit without a target": lambda x, y, target: drjax.fit(x, y, None, "auto").weights.ratio(x),
+    "fit with groups": lambda x, y, target: drjax.fit(x, y, target, groups=(100 * y).astype(int)).risk,
+    "fold numbers": lambda x, y, target: drjax.cross_validate(learners.ridge, x, y, folds=1 * (y > 1)).risk,
     "target_mean": drjax.target_mean,
     "cross_validate": lambda x, y, target: drjax.cross_validate(learners.ridge, x, y).risk,
     "risk": lambda x, y, target: risk.augmented(y, None, x[:, 0], target[:, 0]),
@@ -32,7 +34,7 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", [name for name in JOBS if name != "fold numbers"])
 def test_a_lowered_program_holds_no_constant_as_long_as_the_data(name):
     table, labels = (jax.ShapeDtypeStruct(shape, np.float32) for shape in ((ROWS, 2), (ROWS,)))
     text = jax.jit(JOBS[name]).lower(table, labels, table).as_text()
@@ -41,7 +43,9 @@ def test_a_lowered_program_holds_no_constant_as_long_as_the_data(name):
     assert max([0, *(int(size) for shape in shapes for size in shape.split("x")[:-1])]) < LARGEST_SUBSAMPLE
 
 
-@pytest.mark.parametrize("name", ["gaussian", "ridge", "fit", "risk", "conformal", "transforms"])
+@pytest.mark.parametrize(
+    "name", ["gaussian", "ridge", "fit with groups", "fold numbers", "risk", "conformal", "transforms"]
+)
 def test_an_eager_call_brings_only_scalars_and_subsamples_to_the_host(name, monkeypatch):
     x, y, target = (
         abs(jax.random.normal(jax.random.key(seed), (ROWS, 2)[:axes])) for seed, axes in enumerate((2, 1, 2))
