@@ -1,4 +1,4 @@
-"""Time and peak memory on long and on wide tables, and up to a million trials, each in a new process."""
+"""Time and peak memory on up to ten million rows, on wide tables and in long sweeps, each in a new process."""
 
 from functools import partial
 from typing import Any
@@ -13,22 +13,21 @@ from experiments import store, timing
 def _measure(name: str, rows: int) -> list[Any]:
     x, y, x_target, truth = timing.problem(rows, 10)
 
-    def run() -> Any:
-        if name.startswith("fit"):
-            return drjax.fit(x, y, x_target, name.removeprefix("fit, "))
-        return getattr(drjax.weights, name)(x, x_target)
+    found = []
 
-    first, warm = timing.seconds(run), timing.warm_seconds(run, 1)
-    found = run()
-    error = np.sqrt(np.mean((getattr(found, "weights", found).values - truth) ** 2) / np.mean((1 - truth) ** 2))
-    return [
-        name,
-        f"{rows:,}",
-        timing.readable(first),
-        timing.readable(warm),
-        f"{timing.peak_megabytes():.0f}",
-        float(error),
-    ]
+    def run() -> Any:
+        found.clear()
+        if name.startswith("fit"):
+            found.append(drjax.fit(x, y, x_target, name.removeprefix("fit, ")))
+        else:
+            found.append(getattr(drjax.weights, name)(x, x_target))
+        return found
+
+    first, warm, peak = timing.seconds(run), timing.warm_seconds(run, 1), timing.peak_megabytes()
+    values = getattr(found[0], "weights", found[0]).values
+    error = np.sqrt(np.mean((values - truth) ** 2) / np.mean((1 - truth) ** 2))
+    memory = f"{peak:.0f}, {peak * 2**20 / (x.nbytes + y.nbytes + x_target.nbytes):.1f}x the input"
+    return [name, f"{rows:,}", timing.readable(first), timing.readable(warm), memory, float(error)]
 
 
 def _wide(rows: int, columns: int) -> list[Any]:
@@ -49,14 +48,10 @@ def _sweep(trials: int) -> list[Any]:
 
 
 def main() -> None:
-    sizes = (100_000, 1_000_000)
-    rows = [
-        timing.in_new_process(_measure, name, size)
-        for name in ("kmm", "kliep", "fit, ridge", "fit, auto")
-        for size in sizes
-    ]
+    jobs = [(name, size) for name in ("kmm", "auto", "fit, ridge") for size in (1_000_000, 10_000_000)]
+    rows = [timing.in_new_process(_measure, *job) for job in (*jobs, ("fit, auto", 1_000_000), ("kliep", 1_000_000))]
     rows += [timing.in_new_process(_wide, *shape) for shape in ((150, 400), (150, 1600), (5000, 768))]
-    rows += [timing.in_new_process(_sweep, size) for size in sizes]
+    rows += [timing.in_new_process(_sweep, size) for size in (100_000, 1_000_000)]
     store.report("scale", ["job", "rows or trials", "first call", "warm", "peak MB", "weights' RMSE / uniform's"], rows)
 
 
