@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from drjax import losses
 from drjax._base.arithmetic import by_row, effective_rows, normalized, safe_divide
+from drjax._base.programs import run
 from drjax._base.sampling import Sample
 from drjax._fit.trial import Rows, Trial
 from drjax._outcome.model import Belief, Outcome, class_chances, fit_outcome, refine
@@ -47,7 +48,7 @@ class Beliefs(NamedTuple):
 
 
 def model_outcome(
-    trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None, leading: int
+    trial: Trial, y: Array, classes: int | None, standardized: bool, folds: int | None, leading: int = 0
 ) -> Beliefs:
     """With `folds`, rows are held out by the fold, as the caller's groups or folds demand."""
     held = None if folds is None else trial.rows.mask & ~trial.rows.training(folds)[:-1]
@@ -56,6 +57,12 @@ def model_outcome(
         trial.pilot, y, classes, standardized=standardized, held=held, favour=1 + trial.rows.ratio, leading=leading
     )
     return Beliefs(outcome, held_out, outcome.believe(trial.probes.x))
+
+
+def model_labels(trial: Trial, classes: int | None, standardized: bool, folds: int | None, leading: int = 0) -> Beliefs:
+    """`model_outcome` of the trial's own labels, as one program for all who ask."""
+    options = {"classes": classes, "standardized": standardized, "folds": folds, "leading": leading}
+    return run(model_outcome, trial, trial.rows.y, **options)
 
 
 def refine_outcome(outcome: Outcome, trial: Trial, rows: Rows) -> Outcome:

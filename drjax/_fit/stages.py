@@ -9,7 +9,7 @@ from drjax._base.programs import run
 from drjax._base.results import Info
 from drjax._base.scaling import Scaler
 from drjax._fit.assembly import assemble
-from drjax._fit.imputation import Role, model_outcome, refine_outcome
+from drjax._fit.imputation import Role, model_labels, refine_outcome
 from drjax._fit.recipe import Plan
 from drjax._fit.trial import Data, draw_trial, without_blanks
 from drjax._fit.tuning import refit, tune
@@ -42,13 +42,7 @@ def run_stages(
     own_folds = data.fold is not None or data.groups is not None
     beliefs = outcome = None
     if role is not Role.RISK_ONLY or recipe.loss.power is not None:
-        options = {
-            "classes": plan.classes,
-            "standardized": all(standardize),
-            "folds": folds if own_folds else None,
-            "leading": 0,
-        }
-        beliefs = run(model_outcome, trial, trial.rows.y, **options)
+        beliefs = model_labels(trial, plan.classes, all(standardize), folds if own_folds else None)
         outcome = beliefs.outcome
     if everything is not None:
         final = with_learner(refit, recipe, trial, everything, final.positions, folds=folds)

@@ -10,7 +10,7 @@ from jax import Array
 from drjax._base.programs import run
 from drjax._base.results import Risk
 from drjax._fit.estimator import Modelled, Population, estimate_mean, share_interval, signed_interval
-from drjax._fit.imputation import Beliefs, model_outcome
+from drjax._fit.imputation import Beliefs, model_labels
 from drjax._fit.reading import gather, read_folds
 from drjax._fit.trial import draw_trial
 from drjax._fit.weighting import resolve_weights
@@ -28,8 +28,8 @@ def model_population(
     found, overlap = resolve_weights(pair, weights, key)
     data = gather(pair, pair.padded()[1], y, found.values)
     trial, _, _, tally = run(draw_trial, data, folds=folds, standardize=(True, True), classes=classes)
-    options = {"classes": classes, "standardized": True, "folds": None if groups is None else folds, "leading": leading}
-    return Population(trial, tally.target_rows, overlap), run(model_outcome, trial, trial.rows.y, **options)
+    beliefs = model_labels(trial, classes, True, None if groups is None else folds, leading)
+    return Population(trial, tally.target_rows, overlap), beliefs
 
 
 def _label_mean(population: Population, beliefs: Beliefs, quantile: Array) -> Risk:

@@ -17,7 +17,7 @@ from drjax.losses import Loss
 
 def _model_values(trial: Trial, values: Array, folds: int | None) -> Modelled:
     """The outcome model of any real values."""
-    belief = model_outcome(trial, values, None, standardized=False, folds=folds, leading=0).everywhere
+    belief = model_outcome(trial, values, None, standardized=False, folds=folds).everywhere
     return Modelled(values, belief.scores, jnp.sqrt(belief.variance[:, 0]))
 
 
