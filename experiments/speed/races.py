@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -119,11 +120,9 @@ def paths() -> Iterator[Row]:
         return drjax.search(learner, x, y > 0, weights, {"penalty": penalties}).model.coef
 
     def theirs(estimator: Any, x: Any, y: Any, _: Any, weights: Any) -> Any:
-        return (
-            GridSearchCV(estimator, {"C": 1 / (len(x) * penalties)})
-            .fit(x, y > 0, sample_weight=weights)
-            .best_estimator_.coef_
-        )
+        with warnings.catch_warnings(action="ignore"):  # printing one for each fit would count against the peer
+            search = GridSearchCV(estimator, {"C": 1 / (len(x) * penalties)})
+            return search.fit(x, y > 0, sample_weight=weights).best_estimator_.coef_
 
     for learner, estimator in (
         (drjax.learners.logistic, LogisticRegression()),
