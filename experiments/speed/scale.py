@@ -13,7 +13,7 @@ from experiments import store, timing
 def _measure(name: str, rows: int) -> list[Any]:
     x, y, x_target, truth = timing.problem(rows, 10)
 
-    found = []
+    found: list[Any] = []  # the last result alone, so that two never count towards the peak
 
     def run() -> Any:
         found.clear()
