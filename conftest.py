@@ -38,7 +38,7 @@ def many_calls(monkeypatch):
     """For tests that run one program hundreds of times: optimised code, and each sample padded to its own size."""
     monkeypatch.setenv("XLA_FLAGS", "")
     monkeypatch.setattr("drjax._base.programs._programs", _optimised_programs)
-    monkeypatch.setattr("drjax._survey.pair.COARSE_ROWS", 0)
+    monkeypatch.setattr("drjax._preprocessing.pair.COARSE_ROWS", 0)
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ from drjax._base.tails import fit_tail
 from drjax._inputs.arrays import is_traced, namespace, pad, trim
 from drjax._inputs.checks import count
 from drjax._inputs.tables import Columns
-from drjax._survey.overlap import NO_OVERLAP
-from drjax._survey.pair import Pair
-from drjax._survey.permutation import permutation_test
-from drjax._survey.stage import Survey
+from drjax._preprocessing.overlap import NO_OVERLAP
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.permutation import permutation_test
+from drjax._preprocessing.samples import Prepared
 from drjax.kernels._nystrom import default_rank
 
 __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outside_support", "shift_test"]
@@ -147,11 +147,11 @@ def _read(weights: Any = None, *, source_weight: Any, **samples: Any) -> tuple[P
     )
 
 
-def _test(pair: Pair, survey: Survey, permutations: int) -> ShiftTest:
+def _test(pair: Pair, survey: Prepared, permutations: int) -> ShiftTest:
     options = {"permutations": count("permutations", permutations), "rank": default_rank(pair.width)}
     return ShiftTest(
         *pair.checks.run(
-            permutation_test, survey.samples.source_pilot, survey.samples.target_pilot, pair.key, **options
+            permutation_test, survey.samples.source_subsample, survey.samples.target_subsample, pair.key, **options
         )
     )
 
@@ -177,7 +177,7 @@ def shift_test(
     It uses Nyström features of a Gaussian kernel, at the median distance, on up to 2,048 random rows of each.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
-    return _test(pair, pair.survey()[1], permutations)
+    return _test(pair, pair.prepare()[1], permutations)
 
 
 def balance(
@@ -215,7 +215,7 @@ def outside_support(
     be chance, and it is 0.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
-    return pair.checks.void(pair.survey()[1].overlap.outside)
+    return pair.checks.void(pair.prepare()[1].overlap.outside)
 
 
 def diagnose(
@@ -232,7 +232,7 @@ def diagnose(
 ) -> Diagnostics:
     """All of the diagnostics at once."""
     pair, product = _read(**{name: value for name, value in locals().items() if name != "permutations"})
-    survey = pair.survey()[1]
+    survey = pair.prepare()[1]
     test, verdict = _test(pair, survey, permutations), getattr(weights, "shifted", None)
     rows, size, largest, tail = pair.checks.run(_measure_weights, pair.padded()[1][0][1], product)
     shifted = test.p_value <= _LEVEL if verdict is None else verdict

@@ -1,5 +1,6 @@
 """Weighted rows, and subsamples of them that don't depend on padding, masks or the order of the rows."""
 
+from dataclasses import field
 from typing import NamedTuple, Self
 
 import jax
@@ -12,47 +13,46 @@ from drjax._base.copies import merge_copies
 from drjax._base.ordering import sort_order
 from drjax._base.pytrees import pytree, take
 
-PILOT_ROWS = 16384
+SUBSAMPLE_ROWS = 16384
 _GOLDEN_STEP = (5**0.5 - 1) / 2
 
 
 @pytree
 class Sample:
-    """Rows `x`, and the `shares` with which they count. These sum to 1, and are 0 on padding and masked-out rows."""
+    """Weighted rows, as every core takes them.
+
+    Attributes:
+        x: The rows.
+        weights: How much each counts. They sum to 1, and are 0 on padding and on masked-out rows.
+        index: For a subsample, each row's position in the table that it was drawn from. Otherwise empty.
+        design_effect: How many rows hold the information of one independent row.
+    """
 
     x: Array
-    shares: Array
+    weights: Array
+    index: Array = field(default_factory=lambda: jnp.zeros(0, jnp.int32))
+    design_effect: Array | float = 1.0
 
     @property
     def mask(self) -> Array:
-        return self.shares > 0
-
-
-@pytree
-class Subsample(Sample):
-    """Rows from positions `index`, in an order whose every head is evenly spread. Absent rows come last.
-
-    `design_effect` rows hold the information of one independent row.
-    """
-
-    index: Array
-    design_effect: Array
+        return self.weights > 0
 
     @property
     def size(self) -> Array:
-        """The effective number of rows."""
-        return 1 / (self.design_effect * (self.shares @ self.shares))
+        """Kish's effective number of rows, over the design effect."""
+        return 1 / (self.design_effect * (self.weights @ self.weights))
 
     def head(self, rows: int) -> Self:
+        """The first rows. Those of a subsample are evenly spread, and its absent rows come last."""
         if rows >= len(self.x):
             return self
-        return type(self)(self.x[:rows], normalized(self.shares[:rows]), self.index[:rows], self.design_effect)
+        return type(self)(self.x[:rows], normalized(self.weights[:rows]), self.index[:rows], self.design_effect)
 
 
 def join(first: Sample, second: Sample, rows: int) -> Sample:
     """Up to `rows` from the head of each. Only the mask of the result has a meaning."""
     return Sample(
-        *(jnp.concatenate([a[:rows], b[:rows]]) for a, b in ((first.x, second.x), (first.shares, second.shares)))
+        *(jnp.concatenate([a[:rows], b[:rows]]) for a, b in ((first.x, second.x), (first.weights, second.weights)))
     )
 
 
@@ -65,7 +65,7 @@ class Draws(NamedTuple):
 
     def project(self, x: Array) -> Array:
         """Each row's position along a random direction, whatever the number of columns."""
-        direction = self.jitter[: x.shape[1]] if x.shape[1] <= PILOT_ROWS else jnp.resize(self.jitter, x.shape[1:])
+        direction = self.jitter[: x.shape[1]] if x.shape[1] <= SUBSAMPLE_ROWS else jnp.resize(self.jitter, x.shape[1:])
         return (x * (1 + direction).astype(x.dtype)).sum(axis=1)
 
 
@@ -74,7 +74,7 @@ def as_key(bits: Array) -> Array:
 
 
 def draw(key: Array) -> Draws:
-    numbers = jax.random.uniform(as_key(key), (1 + PILOT_ROWS,), jnp.float32)
+    numbers = jax.random.uniform(as_key(key), (1 + SUBSAMPLE_ROWS,), jnp.float32)
     return Draws(key, numbers[0], numbers[1:])
 
 
@@ -87,28 +87,28 @@ def design_effect(x: Array, shares: Array, groups: Array, most: int) -> Array:
 
 
 def thin(weights: Array, draws: Draws, tickets: Array | None = None) -> tuple[Array, Array]:
-    """The positions of at most `PILOT_ROWS` rows, and weights that make them stand for all.
+    """The positions of at most `SUBSAMPLE_ROWS` rows, and weights that make them stand for all.
 
     A row's chance follows its integer `tickets`, one by default. If there is room for all rows, all are taken.
     """
-    if len(weights) <= PILOT_ROWS:
+    if len(weights) <= SUBSAMPLE_ROWS:
         return jnp.arange(len(weights), dtype=jnp.int32), weights
     present = (weights > 0).astype(jnp.int32)
-    tickets = present if tickets is None else present * jnp.where(present.sum() > PILOT_ROWS, tickets, 1)
+    tickets = present if tickets is None else present * jnp.where(present.sum() > SUBSAMPLE_ROWS, tickets, 1)
     edges = jnp.cumsum(tickets, dtype=jnp.int32)
-    stride = jnp.maximum(edges[-1] / np.float32(PILOT_ROWS), 1)
-    drawn = (jnp.arange(PILOT_ROWS, dtype=jnp.int32) + draws.jitter * (stride > 1)) * stride
+    stride = jnp.maximum(edges[-1] / np.float32(SUBSAMPLE_ROWS), 1)
+    drawn = (jnp.arange(SUBSAMPLE_ROWS, dtype=jnp.int32) + draws.jitter * (stride > 1)) * stride
     found = jnp.searchsorted(edges, drawn.astype(jnp.int32), side="right").astype(jnp.int32)
     index = jnp.minimum(found, len(weights) - 1)
     # A row that is drawn twice is taken once, with both weights.
     first = jnp.concatenate([jnp.ones(1, bool), found[1:] != found[:-1]])
     run = jnp.cumsum(first, dtype=jnp.int32) - 1
     each = take(weights, index) * (found < len(weights)) / jnp.maximum(take(tickets, index), 1)
-    return index, first * take(jax.ops.segment_sum(each, run, PILOT_ROWS), run)
+    return index, first * take(jax.ops.segment_sum(each, run, SUBSAMPLE_ROWS), run)
 
 
 def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 0) -> tuple[Array, Array]:
-    """The order of a `Subsample`, and the weights in that order, with copies merged.
+    """The order of a `Sample`, and the weights in that order, with copies merged.
 
     The first `split` rows are arranged among themselves, and so are the rest.
     """
@@ -123,10 +123,10 @@ def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 
 
 def subsample(
     x: Array, weights: Array, draws: Draws, labels: Array | None = None, tickets: Array | None = None
-) -> Subsample:
-    """Up to `PILOT_ROWS` of the rows with a positive weight."""
+) -> Sample:
+    """Up to `SUBSAMPLE_ROWS` of the rows with a positive weight."""
     index, weights = thin(weights, draws, tickets)
     labels = jnp.zeros_like(weights) if labels is None else take(labels, index)
     order, weights = arrange(take(x, index), labels, weights, draws)
     index = take(index, order)
-    return Subsample(take(x, index), normalized(weights), index, jnp.ones((), x.dtype))
+    return Sample(take(x, index), normalized(weights), index, jnp.ones((), x.dtype))

@@ -22,7 +22,7 @@ from drjax._inputs.checks import count, limit_columns
 from drjax._inputs.model import Inputs
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._outcome.model import class_chances, cross_fit
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 from drjax.learners._linear import Linear, LinearModel
 from drjax.learners._problem import score_shape
 from drjax.solvers._newton import newton

@@ -15,7 +15,7 @@ from drjax._base.arithmetic import normalized
 from drjax._base.results import Risk
 from drjax._fit.imputation import flattened_shares
 from drjax._fit.trial import Trial
-from drjax._survey.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
+from drjax._preprocessing.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
 
 # A target row outside the source's support is taken to have a value that is uncertain by this many typical ones.
 _EXTRAPOLATION = 1.5
@@ -60,8 +60,8 @@ class Mean(NamedTuple):
 def estimate_mean(population: Population, modelled: Modelled, positive: Array | bool) -> Mean:
     """Values that are `positive`, as losses are, spread in proportion to their mean."""
     (trial, target_rows, overlap), values = population, modelled.values
-    rows, masses = trial.rows, trial.probes.shares
-    flat, full, plain = flattened_shares(rows), normalized(rows.weights), trial.pilot.shares
+    rows, masses = trial.rows, trial.probes.weights
+    flat, full, plain = flattened_shares(rows), normalized(rows.weights), trial.pilot.weights
     (expected, on_target), (doubt, target_doubt) = (jnp.split(own, [len(values)]) for own in modelled[1:])
     surprises, predicted = (values - expected) * rows.mask, masses @ on_target
 

@@ -19,7 +19,7 @@ from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import Origin, Table, find_origin
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
-from drjax._survey.pair import Pair, pad_tables
+from drjax._preprocessing.pair import Pair, pad_tables
 from drjax.learners._train import Setup
 
 

@@ -90,12 +90,15 @@ def linear_move(target: Sample, start: Array, goal: Array, classes: bool) -> Lin
     The move has a ridge penalty that counts as one row. For classes, each step minimises a bound on the log loss
     (Jaakkola and Jordan 2000), so none can overshoot.
     """
-    design, penalty = jnp.concatenate([target.x, jnp.ones_like(target.x[:, :1])], axis=1), target.shares @ target.shares
+    design, penalty = (
+        jnp.concatenate([target.x, jnp.ones_like(target.x[:, :1])], axis=1),
+        target.weights @ target.weights,
+    )
     basis = row_space(design) if design.shape[1] > len(design) else None
     design = design if basis is None else design @ basis
 
     def solve(curvature: Array, pull: Array) -> Array:
-        root = regular_whitener(add_diagonal(weighted_gram(design, target.shares * curvature), penalty))
+        root = regular_whitener(add_diagonal(weighted_gram(design, target.weights * curvature), penalty))
         return pull @ root @ root.T
 
     def chances(scores: Array) -> Array:
@@ -104,13 +107,13 @@ def linear_move(target: Sample, start: Array, goal: Array, classes: bool) -> Lin
     def step(_: int, moves: Array) -> Array:
         now = chances(start + (design @ moves.T).reshape(start.shape))
         logits = abs(jnp.log((now + _LEAST_CHANCE) / (1 - now + _LEAST_CHANCE))) + _LEAST_CHANCE
-        pulls = (target.shares * (chances(goal) - now)) @ design - penalty * moves
+        pulls = (target.weights * (chances(goal) - now)) @ design - penalty * moves
         return moves + lax.map(lambda own: solve(*own), (jnp.tanh(logits / 2) / (2 * logits), pulls)) / start.ndim
 
     if classes:
         moves = lax.fori_loop(0, _CLASS_STEPS, step, jnp.zeros((start[0].size, design.shape[1]), design.dtype))
     else:
-        moves = solve(jnp.ones_like(penalty), (target.shares * (goal - start).reshape(len(design), -1).T) @ design)
+        moves = solve(jnp.ones_like(penalty), (target.weights * (goal - start).reshape(len(design), -1).T) @ design)
     move = (moves.T if basis is None else basis @ moves.T).reshape(-1, *start.shape[1:])
     return Linear(move[:-1], move[-1], move[-1])
 
@@ -135,7 +138,7 @@ def familiarity(trial: Trial, outcome: Outcome) -> Familiarity:
 
 
 def usual_doubt(trial: Trial, held_out: Belief) -> Array:
-    return _USUAL_DOUBT * trial.pilot.shares @ held_out.variance.mean(axis=1)
+    return _USUAL_DOUBT * trial.pilot.weights @ held_out.variance.mean(axis=1)
 
 
 def guarded(scores: Array, belief: Belief, usual: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from drjax._fit.trial import Data
 from drjax._inputs.arrays import Numbers, is_traced, pad
 from drjax._inputs.checks import count
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 from drjax.folds import check_codes, check_folds
 
 

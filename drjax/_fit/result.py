@@ -12,7 +12,7 @@ from drjax._base.results import Risk, Weights
 from drjax._inputs.arrays import is_traced
 from drjax._inputs.model import Model
 from drjax._inputs.tables import Columns
-from drjax._survey.overlap import NO_OVERLAP
+from drjax._preprocessing.overlap import NO_OVERLAP
 from drjax.diagnostics import Diagnostics, diagnose, name_columns
 
 

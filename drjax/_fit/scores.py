@@ -62,7 +62,7 @@ def area_under_curve(population: Population, beliefs: Beliefs, tables: Tables, q
 
     The tables hold each class's score. With more than two, the areas of each against the rest are averaged.
     """
-    masses, size = population.trial.probes.shares, len(population.trial.rows.y)
+    masses, size = population.trial.probes.weights, len(population.trial.rows.y)
 
     def against_the_rest(scores: Array, chances: Array) -> tuple[Array, Array, Array]:
         positive, negative = masses * chances, masses * (1 - chances)

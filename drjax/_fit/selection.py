@@ -77,7 +77,7 @@ def by_evidence(candidates: Candidates, trial: Trial, loss: Loss, kept: Array) -
     shares, size = _scoring_shares(trial, kept)
     risks, moves = (
         candidates.losses @ shares,
-        mean_square(candidates.probed - candidates.probed[0], trial.probes.shares),
+        mean_square(candidates.probed - candidates.probed[0], trial.probes.weights),
     )
 
     def log_posterior(surprise: Array, moves: Array) -> Array:

@@ -14,7 +14,7 @@ from drjax._fit.recipe import Plan
 from drjax._fit.trial import Data, draw_trial, without_blanks
 from drjax._fit.tuning import refit, tune
 from drjax._fit.verdict import Verdict, judge
-from drjax._survey.overlap import Overlap
+from drjax._preprocessing.overlap import Overlap
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from drjax._fit.reading import gather, read_folds
 from drjax._fit.trial import draw_trial
 from drjax._fit.weighting import resolve_weights
 from drjax._inputs.checks import normal_quantile
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 
 _FOLDS = 5
 

@@ -29,7 +29,7 @@ def target_risk(
     A loss that needs its labels whole can't take those that the outcome model draws, so it has no use for a `belief`.
     """
     trial = population.trial
-    rows, labels, plain = trial.rows, trial.labels, trial.pilot.shares
+    rows, labels, plain = trial.rows, trial.labels, trial.pilot.weights
     losses = jnp.where(rows.mask, loss(labels.restore(rows.y), labels.restore(scores[: len(rows.y)])), 0)
     # In units of the mean loss, so that squares neither overflow nor vanish.
     spread = labels.spread * fit_labels(rows.y, plain, real=True).spread  # labels aren't always standardised

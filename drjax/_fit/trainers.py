@@ -11,7 +11,7 @@ from jax import Array
 from drjax._base.batching import map_in_memory, python_map
 from drjax._base.pytrees import Bound, pytree, static
 from drjax._base.results import Info, closed_form
-from drjax._base.sampling import Subsample
+from drjax._base.sampling import Sample
 from drjax._validation.callers import Flat, OnTables, status
 from drjax.learners._problem import Problem, score_shape
 
@@ -25,7 +25,7 @@ class Task(NamedTuple):
     y: Array
     weights: Array
     mask: Array
-    pilot: Subsample
+    pilot: Sample
     key: Array
     prior: Any = None
     offset: Array | None = None

@@ -10,7 +10,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import by_row, effective_rows, normalized
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, take
-from drjax._base.sampling import PILOT_ROWS, Draws, Sample, Subsample, design_effect, subsample
+from drjax._base.sampling import SUBSAMPLE_ROWS, Draws, Sample, design_effect, subsample
 from drjax._base.scaling import Labels, Scaler, fit_labels, fit_scaler
 from drjax.folds import group_folds
 
@@ -60,7 +60,7 @@ class Trial(NamedTuple):
     """The `rows` on which choices are made, as drawn by `pilot`, and the target's `probes`."""
 
     rows: Rows
-    pilot: Subsample
+    pilot: Sample
     groups: Array | None
     probes: Sample
     probe_index: Array
@@ -93,9 +93,9 @@ def _find_strays(source: Sample, target: Sample, scaler: Scaler) -> tuple[Array,
     def tally(x: Array, shares: Array) -> Array:
         return jnp.stack([jnp.ones_like(shares), shares]) @ wild(x, shares)
 
-    (in_source, _), (in_target, target_share) = (sum_blocks(tally, own.x, own.shares) for own in (source, target))
+    (in_source, _), (in_target, target_share) = (sum_blocks(tally, own.x, own.weights) for own in (source, target))
     shared = (in_source > 0) & (in_target >= _SHARED_ROWS)
-    stray = map_blocks(lambda x, shares: wild(x, shares) @ ~shared > 0, source.x, source.shares)
+    stray = map_blocks(lambda x, shares: wild(x, shares) @ ~shared > 0, source.x, source.weights)
     return stray, jnp.where(shared | (target_share > _STRAY_SHARE), jnp.inf, scaler.reach)
 
 
@@ -127,11 +127,11 @@ def draw_trial(
     label = y if y.ndim == 1 else y.sum(axis=1)
     pilot = subsample(x, base, draws, label, tickets=(1.5 + weights).astype(jnp.int32))
     own_fold = np.arange(len(pilot.x), dtype=np.int32) % folds if fold is None else take(fold, pilot.index)
-    own_base, own_weights = _mean_one(jnp.stack([pilot.shares, pilot.shares * take(ratio, pilot.index)]), pilot.mask)
+    own_base, own_weights = _mean_one(jnp.stack([pilot.weights, pilot.weights * take(ratio, pilot.index)]), pilot.mask)
     rows = Rows(pilot.x, take(y, pilot.index), own_base, own_weights, jnp.asarray(own_fold))
     if groups is not None:
         groups = jnp.unique(take(groups, pilot.index), return_inverse=True, size=len(pilot.x))[1]
-        effect = design_effect(pilot.x * scaler.scale / standard.scale, pilot.shares, groups, len(groups))
+        effect = design_effect(pilot.x * scaler.scale / standard.scale, pilot.weights, groups, len(groups))
         pilot = replace(pilot, design_effect=effect)
 
     probe_index = jnp.arange(len(x_target), dtype=jnp.int32)
@@ -140,11 +140,11 @@ def draw_trial(
         probe_index = probes.index
     # A stray's row fades out faster than its leverage grows.
     excess = jnp.maximum(lax.stop_gradient(abs(standard(probes.x)) / limits).max(axis=1), 1)
-    shares = normalized(probes.shares * (excess < _IGNORED_EXCESS) / excess**4)
+    shares = normalized(probes.weights * (excess < _IGNORED_EXCESS) / excess**4)
     probes = Sample(scaler(probes.x) * (shares > 0)[:, None], shares)
 
     everything = None
-    if len(x) > PILOT_ROWS:
+    if len(x) > SUBSAMPLE_ROWS:
         # A function of the row, so that copies share a fold.
         by_content = ((draws.project(x) + label) * 997 % 1 * folds).astype(jnp.int32) % folds
         everything = Rows(x, y, base, weights, by_content if fold is None else fold)

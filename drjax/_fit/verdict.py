@@ -9,7 +9,7 @@ from jax import Array
 from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import take
 from drjax._base.results import Risk
-from drjax._base.sampling import PILOT_ROWS
+from drjax._base.sampling import SUBSAMPLE_ROWS
 from drjax._fit.estimator import Population
 from drjax._fit.imputation import Beliefs, Role, familiarity, guarded, linear_move, outcome_share, usual_doubt
 from drjax._fit.result import HeldOutScores, Selection
@@ -18,7 +18,7 @@ from drjax._fit.target_risk import target_risk
 from drjax._fit.trial import Tally, Trial
 from drjax._fit.tuning import Candidates
 from drjax._outcome.model import Belief
-from drjax._survey.overlap import NO_OVERLAP, Overlap
+from drjax._preprocessing.overlap import NO_OVERLAP, Overlap
 from drjax.losses import Loss
 
 
@@ -82,7 +82,7 @@ def judge(
     if beliefs is not None:
         prior = jnp.concatenate([candidates.scores[0], candidates.probed[0]])
         # The outcome model saw only the trial, so its say shrinks as the linear fits see more rows than that.
-        say = corrects * jnp.minimum(PILOT_ROWS / tally.rows.astype(scores.dtype), 1)
+        say = corrects * jnp.minimum(SUBSAMPLE_ROWS / tally.rows.astype(scores.dtype), 1)
         scores, belief, share, extra = _with_outcome(scores, prior, beliefs, trial, say, loss.of_classes, role)
 
     held_out = HeldOutScores(trial.labels.restore(scores[: len(rows.x)]), trial.pilot.index, rows.mask, rows.weights)

@@ -15,8 +15,8 @@ from drjax._inputs.checks import choice
 from drjax._inputs.model import Model
 from drjax._inputs.options import configure, is_built_in, methods_of, own_options
 from drjax._inputs.tables import shape_rows
-from drjax._survey.overlap import Overlap
-from drjax._survey.pair import Pair, warn_about_overlap
+from drjax._preprocessing.overlap import Overlap
+from drjax._preprocessing.pair import Pair, warn_about_overlap
 from drjax.weights._estimate import own_weights, run_estimator
 
 
@@ -65,7 +65,7 @@ def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]
     given = _call_own(given, pair, key) if callable(given) else given
     values = given.values if isinstance(given, Weights) else given
     values = pair.checks.weights(values, pair.rows, pair.source.mask, any_scale=True)
-    overlap = pair.survey()[1].overlap
+    overlap = pair.prepare()[1].overlap
     if not isinstance(given, Weights):
         warn_about_overlap(overlap, pair.columns)
         return _from_values(pair, values, outside=overlap.outside), overlap

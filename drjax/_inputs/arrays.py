@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding
 
-from drjax._base.sampling import PILOT_ROWS
+from drjax._base.sampling import SUBSAMPLE_ROWS
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 COARSE_ROWS = 8192  # up to which compiling a new shape takes far longer than working on padding
@@ -28,7 +28,9 @@ def on_host(array: Any) -> bool:
     """Whether NumPy can read `array` without breaking a trace, or moving more than a subsample off a device."""
     if not isinstance(array, jax.Array):
         return True
-    return not is_traced(array) and len(array.sharding.device_set) == 1 and max(array.shape, default=0) <= PILOT_ROWS
+    return (
+        not is_traced(array) and len(array.sharding.device_set) == 1 and max(array.shape, default=0) <= SUBSAMPLE_ROWS
+    )
 
 
 def namespace(*arrays: Any) -> Any:

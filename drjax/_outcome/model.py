@@ -13,7 +13,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import normalized
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, static, take
-from drjax._base.sampling import Subsample, draw, subsample
+from drjax._base.sampling import Sample, draw, subsample
 from drjax._base.scaling import Labels, Scaler, fit_labels, fit_scaler
 from drjax._outcome.basis import CENTRES, KERNEL_COLUMNS, KNEE, Basis, bend, kernels_at
 from drjax._outcome.posterior import STEPS, Posterior, State, class_sites, fit_output, moderation, solve, sums
@@ -115,7 +115,7 @@ def _outputs(y: Array, classes: int | None) -> Array:
 
 
 def fit_outcome(
-    rows: Subsample,
+    rows: Sample,
     y: Array,
     classes: int | None,
     *,
@@ -131,19 +131,19 @@ def fit_outcome(
     """
     x, units, size, shape = rows.x, None, rows.size, y.shape[1:] if classes in (None, 2) else (classes,)
     if not standardized:
-        scaler, labels = units = fit_scaler(x, rows.shares), fit_labels(y, rows.shares, real=classes is None)
+        scaler, labels = units = fit_scaler(x, rows.weights), fit_labels(y, rows.weights, real=classes is None)
         x, y = scaler(x) * rows.mask[:, None], (y - labels.mean) / labels.spread
-    z, y, counts = bend(x, KNEE), _outputs(y, classes), rows.shares * size
+    z, y, counts = bend(x, KNEE), _outputs(y, classes), rows.weights * size
     urgency = lax.stop_gradient(favour * rows.mask / np.arange(1, len(x) + 1, dtype=x.dtype))
     chosen = lax.top_k(urgency, min(CENTRES, len(x)))[1]
     centres, kept = take(z, chosen), take(rows.mask, chosen).astype(x.dtype)
-    varies = lax.sign(lax.stop_gradient(rows.shares @ z**2))
+    varies = lax.sign(lax.stop_gradient(rows.weights @ z**2))
     even = normalized(varies)
     if leading:
         even = normalized(even + _LEAD * normalized(varies * (np.arange(len(even)) < leading)))
     # With few rows to a column, relevance would fit the noise, which leaving one row out can't show.
     trust = (1 - _EVEN_SHARE) * size / (size + varies.sum())
-    unit = jnp.ones_like(y[:, 0]) if classes else y**2 @ rows.shares + 1e-12
+    unit = jnp.ones_like(y[:, 0]) if classes else y**2 @ rows.weights + 1e-12
 
     def one_round(carry: tuple[Array, State], last: Array) -> tuple[tuple[Array, State], tuple[Any, ...]]:
         relevance, state = carry
@@ -166,14 +166,14 @@ def fit_outcome(
         # What the centres miss of the source is a part of the noise, which therefore bounds it.
         amplitudes = posterior.amplitudes[:, :3].T
         if not classes:
-            amplitudes = amplitudes.at[1:].divide(jnp.maximum(rows.shares @ missed @ amplitudes / posterior.noise, 1))
+            amplitudes = amplitudes.at[1:].divide(jnp.maximum(rows.weights @ missed @ amplitudes / posterior.noise, 1))
         return (relevance, state), (basis, posterior, amplitudes, mean.T, variance.T + missed @ amplitudes)
 
     amplitudes, zeros = unit[:, None] * np.array([1, 0.5, 0.5, 100], x.dtype), jnp.zeros_like(y)
     first = even
     if len(even) > KERNEL_COLUMNS:
         # A slight lean towards the columns with a trend or a bend of their own decides which the kernels see first.
-        centred = (y - (y @ rows.shares)[:, None]) * rows.shares
+        centred = (y - (y @ rows.weights)[:, None]) * rows.weights
         first = normalized(even * (1 + 1e-2 * normalized(((centred @ z) ** 2 + (centred @ z**2) ** 2 / 2).sum(axis=0))))
     start = first, State(amplitudes, unit if classes else unit / 4, zeros, zeros)
     rounds = lax.scan(one_round, start, np.arange(_ROUNDS) == _ROUNDS - 1)[1]

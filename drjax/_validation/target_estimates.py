@@ -23,7 +23,7 @@ def augmented_risks(
         unit = abs(losses) @ focus + jnp.finfo(x.dtype).tiny
         outcome, on_source = cross_fit(x, losses / unit, focus, key, None)
         value, stderr = risk.augmented_mean(
-            losses / unit - on_source, weights, shares, outcome(target.x), target.shares
+            losses / unit - on_source, weights, shares, outcome(target.x), target.weights
         )
         return unit * value, unit * stderr
 
@@ -49,9 +49,9 @@ def pseudo_label_risks(
         return jax.vmap(lambda scores: belief.expected_loss(loss, scores, loss.of_classes)[0])(scores)
 
     losses = lax.map(on_fold, (folds, found.probed))
-    by_fold, evenly = losses @ target.shares, jnp.full(len(folds), 1 / len(folds), x.dtype)
+    by_fold, evenly = losses @ target.weights, jnp.full(len(folds), 1 / len(folds), x.dtype)
     errors = (
         jax.vmap(risk.standard_error, (0, None))(*own)
-        for own in ((by_fold.T, evenly), (losses.mean(axis=0), target.shares))
+        for own in ((by_fold.T, evenly), (losses.mean(axis=0), target.weights))
     )
     return by_fold.mean(axis=0), jax.vmap(safe_norm)(jnp.stack(list(errors), axis=1))

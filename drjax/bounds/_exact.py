@@ -11,7 +11,7 @@ from jax import Array
 
 from drjax._base.arithmetic import normalized
 from drjax._inputs.arrays import pad
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
 
 Rows = tuple[Array, Array]

@@ -15,7 +15,7 @@ from drjax._base.results import Weights
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import column_names
 from drjax._inputs.warnings import OverlapWarning, warn
-from drjax._survey.overlap import UNSEEN_SHARE
+from drjax._preprocessing.overlap import UNSEEN_SHARE
 from drjax.diagnostics import Diagnostics, diagnose
 from drjax.estimators._frames import Encoded, FrameEncoder, as_pandas
 from drjax.estimators._shift_pipeline import ShiftPipeline

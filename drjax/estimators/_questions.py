@@ -17,7 +17,7 @@ from drjax._fit import target_mean as means
 from drjax._inputs.arrays import pad
 from drjax._inputs.checks import choice, normal_quantile
 from drjax._inputs.tables import align_columns, column_names
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._labels import far_offset, read_classes
 from drjax.estimators._predictions import Predictions

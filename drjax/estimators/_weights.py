@@ -8,7 +8,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from drjax._fit.weighting import resolve_weights, uniform_weights
-from drjax._survey.pair import Pair
+from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import ShiftEstimator
 from drjax.folds import check_codes
 

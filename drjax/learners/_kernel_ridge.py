@@ -28,7 +28,7 @@ def solve_kernel_ridge(problem: Problem, penalty: Array, kernel: Kernel, rank: i
         fit = solve_ridge(replace(problem, origin=0 * penalty), moments(problem, features), penalty)
         return features.expansion(fit.coef, fit.level), closed_form(fit.coef)
 
-    kernel = with_bandwidth(kernel, problem.pilot.head(BANDWIDTH_ROWS))
+    kernel = with_bandwidth(kernel, problem.subsample.head(BANDWIDTH_ROWS))
     y = problem.residuals
     base = (problem.intercept is Intercept.FREE) * problem.costs @ y / problem.costs.sum()
     # (CK + penalty · I) coef = C · residuals, with C the rows' costs: no root of a weight, and no division by one.

@@ -66,10 +66,12 @@ class LinearModel(Model):
 
 def kernel_features(problem: Problem, kernel: Kernel, rank: int | None) -> Nystrom:
     """Nyström features on `rank` rows. On all the rows they are exact."""
-    kernel = with_bandwidth(kernel, problem.pilot.head(BANDWIDTH_ROWS))
+    kernel = with_bandwidth(kernel, problem.subsample.head(BANDWIDTH_ROWS))
     return nystrom_map(
         kernel,
-        Sample(problem.x, equal_shares(problem.mask, problem.x.dtype)) if rank is None else problem.pilot.head(rank),
+        Sample(problem.x, equal_shares(problem.mask, problem.x.dtype))
+        if rank is None
+        else problem.subsample.head(rank),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from drjax._base.pytrees import Bound, pytree, static
-from drjax._base.sampling import Subsample
+from drjax._base.sampling import Sample
 from drjax._inputs.model import Model
 
 
@@ -23,7 +23,7 @@ class Intercept(Enum):
 
 @pytree
 class Problem:
-    """Padded rows `x`, less `origin`. `offset` is the prior's scores, and `pilot` supplies centres and bandwidths."""
+    """Padded rows `x`, less `origin`. `offset` is the prior's scores, and `subsample` supplies centres and bandwidths."""
 
     x: Array
     y: Array
@@ -31,7 +31,7 @@ class Problem:
     weights: Array
     mask: Array
     origin: Array
-    pilot: Subsample
+    subsample: Sample
     key: Array
     fit_intercept: bool = static()
     has_prior: bool = static()

@@ -12,7 +12,7 @@ from drjax import losses
 from drjax._base.arithmetic import by_precision, equal_shares
 from drjax._base.pytrees import bind
 from drjax._base.results import Info
-from drjax._base.sampling import Subsample, draw, subsample
+from drjax._base.sampling import Sample, draw, subsample
 from drjax._base.scaling import Scaler, fit_scaler
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_columns, padded_rows
 from drjax._inputs.checks import Checks, check_key, limit_rows
@@ -87,7 +87,7 @@ def _solve(
     if centring in (Centring.CENTRED, Centring.STANDARDIZED):
         scaler = fit_scaler(pilot.x, equal_shares(pilot.mask, x.dtype))
         scaler = scaler if centring is Centring.STANDARDIZED else scaler.in_own_units(centred=True)
-        x, pilot = scaler(x), Subsample(scaler(pilot.x), pilot.shares, pilot.index, pilot.design_effect)
+        x, pilot = scaler(x), Sample(scaler(pilot.x), pilot.weights, pilot.index, pilot.design_effect)
     problem = Problem(x, y, offset, weights, kept > 0, origin, pilot, key, fit_intercept, has_prior)
     return *solve(problem, penalty), scaler
 

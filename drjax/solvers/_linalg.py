@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from drjax._base.arithmetic import safe_divide
 from drjax._base.blocks import pad_rows, sum_blocks
-from drjax._base.sampling import PILOT_ROWS
+from drjax._base.sampling import SUBSAMPLE_ROWS
 from drjax.solvers import _lapack as lapack
 
 LinearMap = Callable[[Array], Array]
@@ -50,7 +50,7 @@ def rough_gram(rows: int, columns: int) -> Gram | None:
     Two rows that each decide a coefficient may be merged by chance, so a solver that stalls must turn to the exact one.
     """
     merged = min(rows // max(_SKETCH_ROWS * columns, _LEAST_SKETCH_ROWS), _MOST_MERGED)
-    if rows <= PILOT_ROWS or columns < _LEAST_SKETCHED or merged < 2:
+    if rows <= SUBSAMPLE_ROWS or columns < _LEAST_SKETCHED or merged < 2:
         return None
     return partial(_sketched_gram, merged=1 << merged.bit_length() - 1)
 

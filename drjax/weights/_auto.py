@@ -13,8 +13,8 @@ from drjax._base.pytrees import bind, pytree, take
 from drjax._base.results import Info, Weights
 from drjax._base.sampling import Sample
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._functions import Kernel, log_gaussian, unit_gaussian
 from drjax.kernels._nystrom import nystrom_map
 from drjax.solvers._bayesian_logistic import evidence_logistic
@@ -83,7 +83,7 @@ class _Blend:
 def _column_evidence(z: Array, shares: Array, domains: Domains) -> Array:
     """For each column, the largest squared z-score among four shapes of difference between the samples."""
     shapes = jnp.stack([z, z**2, jnp.cos(2 * z), jnp.sin(2 * z)])
-    signed = jnp.concatenate([-domains.source.shares, domains.target.shares])
+    signed = jnp.concatenate([-domains.source.weights, domains.target.weights])
     deviations = shapes - (shares @ shapes)[:, None]
     noise = domains.source.design_effect * jnp.maximum(
         signed**2 @ deviations**2, signed @ signed * (shares @ deviations**2)
@@ -107,7 +107,7 @@ def _build_dictionary(z: Array, domains: Domains, centres: Sample) -> _Dictionar
     focus = jnp.sqrt(relevance + 1 - varies)
     metrics = varies * jnp.stack([varies / jnp.sqrt(columns), focus / 0.8, focus / 0.35])
     kernel, points = Kernel(bind(unit_gaussian), 1.0), pad_rows(tame(centres.x), _EXTRA) * metrics[:, None]
-    whiteners = lax.map(lambda x: nystrom_map(kernel, Sample(x, pad_rows(centres.shares, _EXTRA))).whitener, points)
+    whiteners = lax.map(lambda x: nystrom_map(kernel, Sample(x, pad_rows(centres.weights, _EXTRA))).whitener, points)
     squared_columns = jnp.arange(len(varies)) if len(varies) < _EXTRA else lax.top_k(evidence, _EXTRA - 1)[1]
     return _Dictionary(varies, squared_columns, components, metrics, points, whiteners)
 
@@ -121,7 +121,7 @@ def _blend_candidates(samples: Samples) -> Estimate:
     columns = jnp.maximum((normalized(domains.rows.counts) @ z**2 > 1e-8).sum(dtype=z.dtype), 1)
     if wide:
         summary, z = summarize(z, domains, _column_evidence(z, normalized(domains.rows.counts), domains))
-        centres = Sample(summary(tame(centres.x)), centres.shares)
+        centres = Sample(summary(tame(centres.x)), centres.weights)
     dictionary, width = _build_dictionary(z, domains, centres), z.shape[1]
 
     # Features of one group share a penalty. In a sparse part each has its own, and is kept only if it stands out.
@@ -144,7 +144,7 @@ def _blend_candidates(samples: Samples) -> Estimate:
     bump_coef = (dictionary.whiteners @ coef[3:, 1 + width :, None])[..., 0]
     blended = _Blend(summary, dictionary, coef[:, : 1 + width].sum(axis=0), coef[:3, 1 + width :], bump_coef)
 
-    tapered = taper(blended, samples.target_pilot)
+    tapered = taper(blended, samples.target_subsample)
     slope, values = balancing_slope(samples, map_blocks(tapered, samples.source.x), columns)
     residual = strength * blend @ fits.info.residual
     info = Info(strength * blend @ ~fits.info.converged < 0.5, fits.info.steps[0], residual)

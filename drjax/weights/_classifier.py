@@ -13,8 +13,8 @@ from drjax._base.results import Weights, worst
 from drjax._base.sampling import Sample
 from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import Nystrom, check_rank, nystrom_map
@@ -51,7 +51,7 @@ def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | 
     source, target, rows = domains.source, domains.target, domains.rows
     features, settings = _Features(None), {}
     if kernel is not None:
-        few, centres = (Sample(tame(own.x), own.shares) for own in map(samples.pooled, (BANDWIDTH_ROWS, rank)))
+        few, centres = (Sample(tame(own.x), own.weights) for own in map(samples.pooled, (BANDWIDTH_ROWS, rank)))
         kernel = with_bandwidth(kernel, few)
         features, settings = _Features(nystrom_map(kernel, centres)), {"bandwidth": kernel.bandwidth}
     design = features(domains.x)
@@ -65,7 +65,7 @@ def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | 
         fits = jax.vmap(lambda counts: evidence_logistic(design, rows._replace(counts=counts), groups, 1.0))(training)
         coef, held_out, info = fits.coef.mean(axis=0), (design * fits.coef[fold]).sum(axis=1), worst(fits.info)
 
-    function = taper(_Logit(features, coef), samples.target_pilot)
+    function = taper(_Logit(features, coef), samples.target_subsample)
     # Rows outside the fitted subsample were held out of every fold.
     fitted_rows = jnp.where(source.mask, source.index, len(samples.source.x))
     cross_fitted = function.fade(domains.split(held_out)[0], source.x)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from drjax._base.sampling import Subsample
-from drjax._survey.stage import Samples
+from drjax._base.sampling import Sample
+from drjax._preprocessing.samples import Samples
 from drjax.solvers._bayesian_logistic import LogisticRows
 
 _WORK = 1 << 26  # rows × features², which bounds the time of one Newton step
@@ -21,8 +21,8 @@ def tame(x: Array) -> Array:
 
 
 class Domains(NamedTuple):
-    source: Subsample
-    target: Subsample
+    source: Sample
+    target: Sample
     x: Array
     rows: LogisticRows
 
@@ -40,6 +40,6 @@ def label_domains(samples: Samples, rows: int) -> Domains:
     source, target = samples.heads(rows)
     signs = jnp.asarray(np.repeat([-1, 1], [len(source.x), len(target.x)]), source.x.dtype)
     source_size, target_size = source.size, target.size
-    counts = jnp.concatenate([source.shares * source_size, target.shares * target_size])
+    counts = jnp.concatenate([source.weights * source_size, target.weights * target_size])
     labelled = LogisticRows(signs, counts, jnp.log(target_size / source_size), source.design_effect)
     return Domains(source, target, jnp.concatenate([source.x, target.x]), labelled)

@@ -21,8 +21,8 @@ from drjax._base.results import Info, Weights
 from drjax._inputs.arrays import Numbers, as_array, is_traced
 from drjax._inputs.options import configured_by
 from drjax._inputs.tables import Table, align_columns, column_names
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
 from drjax.solvers._newton import newton
 from drjax.weights._estimate import Estimate, Estimator, estimate
@@ -46,10 +46,10 @@ class _Tilt:
 def _balance(samples: Samples, given: Array | None) -> Estimate:
     """`given` are the means, before scaling, if the target's rows don't stand for it."""
     source, target = samples.source, samples.target
-    counted = target.shares[:, None] * (abs(target.x) < samples.reach)
+    counted = target.weights[:, None] * (abs(target.x) < samples.reach)
     means = (counted * target.x).sum(axis=0) / counted.sum(axis=0) if given is None else samples.scaler(given)
     x, pull = (source.x - means) * (abs(source.x) < samples.reach), by_precision(means.dtype, *_PULL)
-    log_shares = jnp.where(source.mask, jnp.log(source.shares + ~source.mask), -jnp.inf)
+    log_shares = jnp.where(source.mask, jnp.log(source.weights + ~source.mask), -jnp.inf)
 
     def evaluate(slope: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
         logs = log_shares + x @ slope

@@ -12,8 +12,8 @@ from drjax._base.results import Info, Weights
 from drjax._inputs.arrays import beside, trim
 from drjax._inputs.model import Inputs, Model
 from drjax._inputs.warnings import warn_unless_converged
-from drjax._survey.pair import Pair, warn_about_overlap
-from drjax._survey.stage import Samples, Survey
+from drjax._preprocessing.pair import Pair, warn_about_overlap
+from drjax._preprocessing.samples import Prepared, Samples
 
 _MAX_LOG_RATIO = 80.0  # float32 overflows at 88
 
@@ -75,10 +75,10 @@ def _normalize(core: Callable[[Samples], Estimate], samples: Samples) -> Weights
     raw = map_blocks(found.function, source.x) if found.values is None else found.values
     peak = lax.stop_gradient(jnp.where(source.mask, raw, -jnp.inf).max() if found.logarithmic else 0 * samples.sizes[0])
     relative = _relative(raw, peak, found.logarithmic) * source.mask
-    mean = source.shares @ relative
+    mean = source.weights @ relative
     strength, mean = found.strength * (mean != 0).astype(mean.dtype), mean + (mean == 0)
     values = (1 - strength) * source.mask + strength * relative / mean
-    variance = source.shares @ (values - 1) ** 2
+    variance = source.weights @ (values - 1) ** 2
     info = Info(found.info.converged & (variance < jnp.inf), found.info.steps, found.info.residual)
     # Weights move a mean by at most its deviation times theirs. A failed solve is no evidence against a shift.
     shifted = (variance > (1 / samples.sizes).sum()) | ~info.converged
@@ -91,8 +91,8 @@ def own_weights(pair: Pair, like: Array) -> Array | None:
     return None if pair.source.weight is None else beside(pair.source.weight.astype(pair.dtype), like)
 
 
-def run_estimator(estimator: Estimator, pair: Pair) -> tuple[Weights, Survey]:
-    origin, survey = pair.survey(
+def run_estimator(estimator: Estimator, pair: Pair) -> tuple[Weights, Prepared]:
+    origin, survey = pair.prepare(
         standardize=estimator.standardize,
         centred=estimator.centred,
         own_width=estimator.own_width,

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from drjax._base.sampling import Subsample
+from drjax._base.sampling import Sample
 
 _CHANCE = 4.0  # the squared held-out z-score that the best of several fits reaches by chance
 _FADE = 5.0  # the squared z-score beyond chance at which 63% of a correction is made
@@ -14,13 +14,13 @@ def fade_in(excess: Array) -> Array:
     return -jnp.expm1(jnp.minimum(-excess / _FADE, 0))
 
 
-def moments(values: Array, rows: Subsample) -> tuple[Array, Array]:
+def moments(values: Array, rows: Sample) -> tuple[Array, Array]:
     """The mean over the rows (the last axis), and the variance of that mean."""
-    mean = values @ rows.shares
-    return mean, (values - mean[..., None]) ** 2 @ rows.shares / jnp.maximum(rows.size - 1, 1)
+    mean = values @ rows.weights
+    return mean, (values - mean[..., None]) ** 2 @ rows.weights / jnp.maximum(rows.size - 1, 1)
 
 
-def held_out_strength(source_chance: Array, target_chance: Array, source: Subsample, target: Subsample) -> Array:
+def held_out_strength(source_chance: Array, target_chance: Array, source: Sample, target: Sample) -> Array:
     """From how clearly ratio / (1 + ratio) is higher on the target's held-out rows than on the source's."""
     source_mean, source_variance = moments(source_chance, source)
     target_mean, target_variance = moments(target_chance, target)

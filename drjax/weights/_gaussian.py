@@ -11,8 +11,8 @@ from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Weights, closed_form
 from drjax._base.sampling import Sample
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
 from drjax.weights._estimate import Estimate, Estimator, estimate
 from drjax.weights._taper import taper
@@ -41,12 +41,12 @@ class _LogRatio:
 def _moments(sample: Sample, reach: Array, size: Array) -> tuple[Array, Array, Array, Array]:
     """The mean and the covariance, in which wild cells count as average, and the expected squared error of each."""
     x = sample.x * (abs(sample.x) < reach)
-    mean = sample.shares @ x
+    mean = sample.weights @ x
 
     def block(x: Array, shares: Array) -> tuple[Array, Array]:
         return weighted_gram(x - mean, shares), shares @ ((x - mean) ** 2).sum(axis=1) ** 2
 
-    covariance, fourth = sum_blocks(block, x, sample.shares)
+    covariance, fourth = sum_blocks(block, x, sample.weights)
     return mean, covariance, jnp.trace(covariance) / size, (fourth - (covariance**2).sum()) / size
 
 
@@ -79,7 +79,7 @@ def _gaussian_ratio(samples: Samples, shrinkage: Array | None) -> Estimate:
         for mean, covariance in zip(means, covariances, strict=True)
     )
     settings = {"mean_shrinkage": mean_shrinkage, "covariance_shrinkage": covariance_shrinkage}
-    function = taper(_LogRatio(source, target), samples.target_pilot)
+    function = taper(_LogRatio(source, target), samples.target_subsample)
     return Estimate(function, closed_form(source.whitener + target.whitener), settings, logarithmic=True)
 
 

@@ -11,11 +11,11 @@ from drjax._base.arithmetic import by_precision, normalized, safe_sqrt
 from drjax._base.blocks import each_block
 from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Weights
-from drjax._base.sampling import PILOT_ROWS, Subsample
+from drjax._base.sampling import SUBSAMPLE_ROWS, Sample
 from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import squared_distances
 from drjax.kernels._nystrom import check_rank
@@ -52,7 +52,7 @@ def _relative(log_terms: Array) -> tuple[Array, Array]:
 
 
 def _rescaled_basis(
-    centres: Subsample, bandwidth: Array, log_means: Array, penalty: Array | None
+    centres: Sample, bandwidth: Array, log_means: Array, penalty: Array | None
 ) -> tuple[_LogMixture, Array, Array | None]:
     """Basis functions scaled so that coefficients are of order 1, with their source means and their penalty matrix."""
     log_scale = log_means if penalty is None else jnp.logaddexp(log_means, jnp.log(safe_sqrt(penalty) + 1e-12))
@@ -63,24 +63,24 @@ def _rescaled_basis(
 
 
 def _choose_bandwidth(
-    samples: Samples, centres: Subsample, bandwidths: Array, penalty: Array | None, folds: int
+    samples: Samples, centres: Sample, bandwidths: Array, penalty: Array | None, folds: int
 ) -> tuple[Array, Array]:
     """The bandwidth with the best held-out likelihood, and the strength of its evidence for a shift.
 
     Source rows are held out too. Otherwise narrow kernels win by fitting the gaps between them.
     """
     # A small subsample favours wider kernels than a large sample can afford.
-    large = min(len(samples.source.x), len(samples.target.x)) > PILOT_ROWS
+    large = min(len(samples.source.x), len(samples.target.x)) > SUBSAMPLE_ROWS
     source, target = samples.heads(_SEARCH_ROWS * (8 if large else 1))
     held_source, held_target, centre_held = (
         np.arange(len(rows.x)) % folds == np.arange(folds)[:, None] for rows in (source, target, centres)
     )
-    source_shares, target_shares = normalized(source.shares * ~held_source), normalized(target.shares * ~held_target)
+    source_shares, target_shares = normalized(source.weights * ~held_source), normalized(target.weights * ~held_target)
     allowed = centres.mask & (~centre_held | (centres.mask.sum() == 1))
     # Source rows are on the last axis, so that summing over them under `vmap` needs no transposed copy.
     distances = jnp.where(source.mask, squared_distances(centres.x, source.x), -_UNUSED)
     nearest = distances.min(axis=1)
-    every_share = jnp.vstack([source.shares, source_shares])
+    every_share = jnp.vstack([source.weights, source_shares])
 
     def held_out(bandwidth: Array) -> tuple[Array, Array]:
         on_source = jnp.exp((nearest[:, None] - distances) * (0.5 / bandwidth**2))
@@ -93,12 +93,12 @@ def _choose_bandwidth(
         mixtures = approximate_mixtures(on_target, target_shares, fold_costs, quadratic, allowed, _SEARCH_STEPS)
         source_ratio = (held_source * (mixtures * scale @ on_source)).sum(axis=0)
         target_ratio = (held_target * (mixtures @ on_target.T)).sum(axis=0)
-        mean = source.shares @ source_ratio + 1e-30
+        mean = source.weights @ source_ratio + 1e-30
         return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)
 
     source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
     # A row with a wild cell is far from every centre, and would call for the widest kernel on its own.
-    counted = target.shares * (abs(target.x) < samples.reach).all(axis=1)
+    counted = target.weights * (abs(target.x) < samples.reach).all(axis=1)
     best = jnp.argmax(jnp.fmax(target_logs @ counted, -jnp.inf))
     source_chance = source_ratios[best] / (1 + source_ratios[best])
     return best, held_out_strength(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
@@ -112,7 +112,7 @@ def _log_source_means(samples: Samples, centres: Array, bandwidth: Array) -> Arr
         log_shares = jnp.where(shares > 0, jnp.log(shares + (shares == 0)), _UNUSED)
         return jax.nn.logsumexp(bumps.terms(x) + log_shares[:, None], axis=0)
 
-    return jax.nn.logsumexp(each_block(log_sums, samples.source.x, samples.source.shares), axis=0)
+    return jax.nn.logsumexp(each_block(log_sums, samples.source.x, samples.source.weights), axis=0)
 
 
 def _likelihood_ratio(
@@ -125,7 +125,7 @@ def _likelihood_ratio(
     tol: Array,
     max_steps: int,
 ) -> Estimate:
-    centres = samples.target_pilot.head(basis)
+    centres = samples.target_subsample.head(basis)
     if penalized and penalty is None:
         penalty = prm_penalty(samples.sizes[0], constant=0.01)
     if bandwidths is None:
@@ -142,13 +142,13 @@ def _likelihood_ratio(
         return _relative(scaled.terms(x))[0]
 
     target = samples.target
-    some = target if len(target.x) <= _GUESS_ROWS else samples.target_pilot.head(_GUESS_ROWS)
+    some = target if len(target.x) <= _GUESS_ROWS else samples.target_subsample.head(_GUESS_ROWS)
     (guess,) = approximate_mixtures(
-        likelihoods(some.x), some.shares[None], costs[None], quadratic, centres.mask[None], _GUESS_STEPS
+        likelihoods(some.x), some.weights[None], costs[None], quadratic, centres.mask[None], _GUESS_STEPS
     )
     quadratic = jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic
     mixture, info = solve_mixture(
-        likelihoods, target.x, target.shares, costs, quadratic, guess, tol=tol, max_steps=max_steps
+        likelihoods, target.x, target.weights, costs, quadratic, guess, tol=tol, max_steps=max_steps
     )
     function = _LogMixture(centres.x, bandwidth, scaled.log_coef + jnp.log(mixture))
     settings = {"bandwidth": bandwidth} | ({} if penalty is None else {"penalty": penalty})

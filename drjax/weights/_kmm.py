@@ -17,8 +17,8 @@ from drjax._base.results import Weights
 from drjax._inputs.arrays import is_traced
 from drjax._inputs.checks import count, limit_rows
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import check_rank, default_rank, nystrom_map

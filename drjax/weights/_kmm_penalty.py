@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from drjax._base.pytrees import take
-from drjax._survey.stage import Samples
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._nystrom import Nystrom
 from drjax.solvers._linalg import eigh, weighted_gram
 
@@ -18,10 +18,10 @@ def choose_penalty(samples: Samples, features: Nystrom) -> Array:
     """The penalty whose weights, were they unbounded, have the least estimated squared error (Stein's estimate)."""
     (source, target), features, all_rows = lax.stop_gradient((samples.heads(_SEARCH_ROWS), features, samples.sizes[0]))
     on_source, on_target = jnp.split(features(jnp.concatenate([source.x, target.x])), [len(source.x)])
-    source_mean, target_mean, rows = source.shares @ on_source, target.shares @ on_target, source.size
-    spectrum, directions = eigh(weighted_gram(on_source - source_mean, source.shares))
+    source_mean, target_mean, rows = source.weights @ on_source, target.weights @ on_target, source.size
+    spectrum, directions = eigh(weighted_gram(on_source - source_mean, source.weights))
     spectrum = jnp.maximum(spectrum, 0)
-    target_spread = target.shares @ ((on_target - target_mean) @ directions) ** 2
+    target_spread = target.weights @ ((on_target - target_mean) @ directions) ** 2
     # Twice the sampling noise, because a penalty that is too small costs far more than one too large.
     noise = 2 * (target_spread / target.size + jnp.maximum(spectrum, target_spread) / rows)
     signal = ((target_mean - source_mean) @ directions) ** 2

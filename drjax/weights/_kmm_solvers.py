@@ -35,7 +35,7 @@ class Matching(NamedTuple):
     max_steps: int
 
     def target_embedding(self) -> Array:
-        return sum_blocks(lambda x, shares: shares @ self.features(x), self.target.x, self.target.shares)
+        return sum_blocks(lambda x, shares: shares @ self.features(x), self.target.x, self.target.weights)
 
 
 def _bounded(values: Array, upper: Array) -> Array:
@@ -68,7 +68,7 @@ def solve_dual(problem: Matching) -> Estimate:
             free = (weights > 0) & (weights < upper)
             return value, (shares * weights) @ rows, weighted_gram(rows, shares * (free + _BOUND_CURVATURE))
 
-        value, matched, hessian = sum_blocks(block, problem.source.x, problem.source.shares)
+        value, matched, hessian = sum_blocks(block, problem.source.x, problem.source.weights)
         value += dual @ (penalties * dual / 2 - goal)
         return value, matched - goal + penalties * dual, add_diagonal(hessian, penalties)
 
@@ -92,7 +92,7 @@ class _ClippedOrSmoothed:
 def solve_primal(problem: Matching, dense: bool) -> Estimate:
     """In the variable w − 1, which keeps float32's digits, on the whole Gram matrix if `dense`."""
     source, target, features, penalty, upper, tol, max_steps = problem
-    x, mask, shares, kernel = source.x, source.mask, source.shares, features.kernel
+    x, mask, shares, kernel = source.x, source.mask, source.weights, features.kernel
     rough = dense and len(x) > _CACHED_ROWS
     rows = map_blocks(features, x) if rough or not dense else x
 
@@ -106,8 +106,8 @@ def solve_primal(problem: Matching, dense: bool) -> Estimate:
     if dense:
         gram, pooled = kernel(x, x), jnp.concatenate([x, target.x])
         embed, scale = gram.__matmul__, jnp.diagonal(gram).max()
-        target_mean, on_target = jnp.split(blocked_product(kernel, pooled, target.x, target.shares), [len(x)])
-        target_norm = target.shares @ on_target
+        target_mean, on_target = jnp.split(blocked_product(kernel, pooled, target.x, target.weights), [len(x)])
+        target_norm = target.weights @ on_target
     else:
         embed, scale, goal = embed_low_rank, (rows**2).sum(axis=1).max(), problem.target_embedding()
         target_mean, target_norm = rows @ goal, goal @ goal
@@ -133,7 +133,7 @@ def solve_primal(problem: Matching, dense: bool) -> Estimate:
     pull, free = -gain * (mismatch + embed(shares * change)), shares * ((change > box[0]) & (change < box[1]))
     offset = safe_divide(free @ (values - pull), free.sum())
     fits = shares @ (_bounded(pull + offset, upper) - values) ** 2 < _MISFIT
-    coef = gain * jnp.concatenate([-shares * values, target.shares])
+    coef = gain * jnp.concatenate([-shares * values, target.weights])
     clipped = _Clipped(Expansion(kernel, jnp.concatenate([x, target.x]), coef, offset), upper)
     masses = Expansion(kernel, x, jnp.stack([shares * values, shares], axis=1), box[2])
     return Estimate(_ClippedOrSmoothed(clipped, masses, (penalty == 0) | ~fits), info, {}, values=values)

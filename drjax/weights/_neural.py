@@ -13,14 +13,14 @@ from jax import Array, lax
 from drjax import losses
 from drjax._base.pytrees import bind, pytree, static, take
 from drjax._base.results import Info, Weights
-from drjax._base.sampling import PILOT_ROWS, as_key
+from drjax._base.sampling import SUBSAMPLE_ROWS, as_key
 from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
 from drjax._networks.adapters import Network
 from drjax._networks.options import check_training, has_own_network
 from drjax._networks.training import Progress, Training
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.weights._domains import label_domains, tame
 from drjax.weights._estimate import Estimate, Estimator, estimate
 from drjax.weights._evidence import held_out_strength
@@ -59,7 +59,7 @@ class _Mean:
 
 
 def _stop_early(samples: Samples, key: Array, training: Training, folds: int) -> Estimate:
-    domains, built_in = label_domains(samples, PILOT_ROWS), training.network is None
+    domains, built_in = label_domains(samples, SUBSAMPLE_ROWS), training.network is None
     x, rows = domains.x, domains.rows
     # Each fold's rows are gathered, so that a check doesn't pass over the others.
     sides = [-(-len(own.x) // folds) * folds for own in (domains.source, domains.target)]
@@ -102,7 +102,7 @@ def _stop_early(samples: Samples, key: Array, training: Training, folds: int) ->
     members, logits, steps = lax.map(without, (jax.random.split(as_key(key), folds), positions, real))
     held_out = jnp.zeros_like(rows.counts).at[positions].add(logits * real)
     strength = held_out_strength(*domains.split(jax.nn.sigmoid(held_out)), domains.source, domains.target)
-    function = taper(_Mean(members), samples.target_pilot)
+    function = taper(_Mean(members), samples.target_subsample)
     info = Info(steps.min() > 0, steps.max(), jnp.zeros((), x.dtype))
     return Estimate(function, info, {"steps": steps.mean(dtype=x.dtype)}, logarithmic=True, strength=strength)
 

@@ -29,7 +29,7 @@ def summarize(z: Array, domains: Domains, evidence: Array) -> tuple[Summary, Arr
     """
     shares, columns = normalized(domains.rows.counts), lax.top_k(evidence, _COLUMNS)[1]
     centred = z - shares @ z
-    signed = jnp.concatenate([-domains.source.shares, domains.target.shares])
+    signed = jnp.concatenate([-domains.source.weights, domains.target.weights])
     gap, own = signed @ centred, signed * (centred**2).sum(axis=1)
 
     def multiply(_: int, basis: Array) -> Array:

@@ -29,7 +29,7 @@ class Tapered:
 
 
 def taper(function: Callable[[Array], Array], target: Sample) -> Tapered:
-    mean = target.shares @ target.x
+    mean = target.weights @ target.x
     deviations = (target.x - mean) * target.mask[:, None]
-    unit = jnp.sqrt(target.shares @ deviations**2 + _LEAST_UNIT**2)
+    unit = jnp.sqrt(target.weights @ deviations**2 + _LEAST_UNIT**2)
     return Tapered(function, mean + deviations.min(axis=0), mean + deviations.max(axis=0), unit)

@@ -8,7 +8,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import normalized
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import pytree
-from drjax._survey.stage import Samples
+from drjax._preprocessing.samples import Samples
 from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
 from drjax.weights._evidence import fade_in
 
@@ -42,11 +42,11 @@ def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple
     the effective rows run out.
     """
     source, target, reach = samples.source, samples.target, samples.reach
-    goal = sum_blocks(lambda x, shares: shares @ _ordinary(x, reach), target.x, target.shares)
+    goal = sum_blocks(lambda x, shares: shares @ _ordinary(x, reach), target.x, target.weights)
     log_ratio = jnp.where(source.mask, log_ratio, -jnp.inf)
 
     def masses(log_ratio: Array) -> Array:
-        return normalized(source.shares * jnp.exp(log_ratio - lax.stop_gradient(log_ratio.max())))
+        return normalized(source.weights * jnp.exp(log_ratio - lax.stop_gradient(log_ratio.max())))
 
     def moments(x: Array, shares: Array) -> tuple[Array, Array]:
         """The mean less the goal, and the variance."""
@@ -59,10 +59,10 @@ def balancing_slope(samples: Samples, log_ratio: Array, columns: Array) -> tuple
         return mean, squares - mean**2
 
     (gap, source_variance), (left, tilted_variance) = (
-        moments(source.x, own) for own in (source.shares, masses(log_ratio))
+        moments(source.x, own) for own in (source.weights, masses(log_ratio))
     )
     # A rare category has almost no variance in a sample that happens to lack it, so the larger of the two stands in.
-    variance = jnp.maximum(moments(target.x, target.shares)[1], tilted_variance) + 1e-6
+    variance = jnp.maximum(moments(target.x, target.weights)[1], tilted_variance) + 1e-6
     noise = source_variance / samples.sizes[0] + variance / samples.sizes[1]
     closed = fade_in(gap**2 / noise - 2 * jnp.log(columns) - _CHANCE)
     aim = jnp.minimum(jnp.maximum(left, -_TOLERATED * abs(gap)), _TOLERATED * abs(gap))

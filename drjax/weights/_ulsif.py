@@ -9,10 +9,10 @@ from jax import Array, lax
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Weights, closed_form
-from drjax._base.sampling import Sample, Subsample
+from drjax._base.sampling import Sample
 from drjax._inputs.options import configured_by
-from drjax._survey.pair import Pair
-from drjax._survey.stage import Samples
+from drjax._preprocessing.pair import Pair
+from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import unit_gaussian
 from drjax.kernels._nystrom import check_rank
@@ -49,7 +49,7 @@ class _Fitted:
         return jnp.maximum(1 + self.basis(x) @ self.coef, 0)
 
 
-def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
+def _system(centres: Sample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
     """The basis, and H and h of ½ αᵀHα − hᵀα. Each part has rows and their masses in the quadratic and linear terms."""
     bumps = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
     means = jnp.add(*(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts))
@@ -65,13 +65,13 @@ def _system(centres: Subsample, bandwidth: Array, *parts: tuple[Array, Array, Ar
 
 def _parts(source: Sample, target: Sample, relative: Array) -> list[tuple[Array, Array, Array]]:
     return [
-        (source.x, (1 - relative) * source.shares, 0 * source.shares),
-        (target.x, relative * target.shares, target.shares),
+        (source.x, (1 - relative) * source.weights, 0 * source.weights),
+        (target.x, relative * target.weights, target.weights),
     ]
 
 
 def leave_one_out(
-    source: Subsample, target: Subsample, centres: Subsample, bandwidth: Array, penalties: Array, relative: Array
+    source: Sample, target: Sample, centres: Sample, bandwidth: Array, penalties: Array, relative: Array
 ) -> list[Array]:
     """For source and target, the ratio at each row from the fit without that row's terms: (penalties, rows)."""
     parts = _parts(source, target, relative)
@@ -88,7 +88,7 @@ def leave_one_out(
 
 
 def _search(
-    samples: Samples, centres: Subsample, bandwidths: Array, penalties: Array, relative: Array
+    samples: Samples, centres: Sample, bandwidths: Array, penalties: Array, relative: Array
 ) -> tuple[Array, Array]:
     source, target = samples.heads(_SEARCH_ROWS)
 
@@ -108,7 +108,7 @@ def _search(
 def _least_squares_ratio(
     samples: Samples, bandwidths: Array | None, penalties: Array, relative: Array, basis: int
 ) -> Estimate:
-    centres = samples.target_pilot.head(basis)
+    centres = samples.target_subsample.head(basis)
     if bandwidths is None:
         bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * _BANDWIDTH_FACTORS.astype(penalties.dtype)
     best, strength = jnp.zeros((), jnp.int32), jnp.ones((), penalties.dtype)

@@ -13,7 +13,7 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import drjax
-from drjax._base.sampling import Subsample
+from drjax._base.sampling import Sample
 from drjax._outcome.model import fit_outcome, refine
 from drjax.estimators import DoublyRobustClassifier, DoublyRobustRegressor
 from tests.samples import curved, labelled
@@ -28,7 +28,7 @@ def error(model, x=X_TARGET, y=Y_TARGET):
 
 def test_left_out_rows_and_variances_match_bayesian_regression_on_its_features(x64):
     x, y, _ = labelled()
-    rows = Subsample(x - x.mean(axis=0), np.full(60, 1 / 60), np.arange(60), 1.0)
+    rows = Sample(x - x.mean(axis=0), np.full(60, 1 / 60), np.arange(60), 1.0)
     fit = jax.jit(partial(fit_outcome, classes=None, standardized=True))
     outcome, left_out = fit(rows, y)
     by_fold = fit(rows, y, held=np.arange(60) % 4 == np.arange(4)[:, None])[1]

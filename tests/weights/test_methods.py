@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import drjax
 from drjax import weights
-from drjax._base.sampling import Subsample
+from drjax._base.sampling import Sample
 from drjax.weights._ulsif import leave_one_out
 from tests.samples import gram, share_effective, shifted
 
@@ -150,7 +150,7 @@ def test_ulsif_matches_its_normal_equations_and_brute_force_leave_one_out(x64, r
     found = weights.ulsif(SOURCE, TARGET, bandwidth=1.5, penalty=0.05, relative=relative, standardize=False)
     assert_allclose(found.values, ratio(1)[:60] / ratio(1)[:60].mean(), atol=1e-8)
 
-    source, target = (Subsample(x, np.full(60, 1 / 60), np.arange(60), 1.0) for x in (SOURCE, TARGET))
+    source, target = (Sample(x, np.full(60, 1 / 60), np.arange(60), 1.0) for x in (SOURCE, TARGET))
     left_out = jax.jit(leave_one_out)(source, target, target, 1.5, np.array([0.05]), relative)
     assert_allclose(np.ravel(left_out), [ratio(np.arange(120) != row)[row] for row in range(120)], atol=1e-8)
 

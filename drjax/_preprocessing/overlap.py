@@ -14,7 +14,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import normalized
 from drjax._base.blocks import each_block
 from drjax._base.pytrees import take
-from drjax._base.sampling import Sample, Subsample, join
+from drjax._base.sampling import Sample, join
 from drjax._base.scaling import Scaler
 from drjax.kernels._functions import log_gaussian, squared_distances
 from drjax.solvers._linalg import add_diagonal, regular_whitener, weighted_gram
@@ -44,17 +44,17 @@ class Overlap(NamedTuple):
     unseen: Array
 
 
-def _directions(source: Subsample, target: Subsample) -> Array:
+def _directions(source: Sample, target: Sample) -> Array:
     """As rows: Fisher's discriminant, the direction in which the target is widest beside the source, and its widest.
 
     They are fitted on half of each sample, so that the other half can test them. The target's half is its even rows.
     The source's lies in stripes, so that rows which are nearly copies fall together.
     """
-    x, x_target, target_shares = source.x, target.x[::2], normalized(target.shares[::2])
+    x, x_target, target_shares = source.x, target.x[::2], normalized(target.weights[::2])
     across = np.sin(np.arange(1, x.shape[1] + 1), dtype=x.dtype)
     position = (x - x[0]) @ across
-    position *= lax.rsqrt(source.shares @ position**2 + 1e-12)
-    shares = normalized(source.shares * (jnp.cos(_STRIPES * position) > 0))
+    position *= lax.rsqrt(source.weights @ position**2 + 1e-12)
+    shares = normalized(source.weights * (jnp.cos(_STRIPES * position) > 0))
     mean, target_mean = shares @ x, target_shares @ x_target
     x, x_target = x - mean, x_target - target_mean
     variances = shares @ x**2 + target_shares @ x_target**2
@@ -84,15 +84,15 @@ def _directions(source: Subsample, target: Subsample) -> Array:
     return jnp.concatenate([over_scatter(0, target_mean - mean)[None], spreads])
 
 
-def _views(source: Subsample, target: Subsample) -> Callable[[Array], Array]:
+def _views(source: Sample, target: Sample) -> Callable[[Array], Array]:
     """Functions of a row, other than its cells, that could separate the samples. Each gives one row of the result.
 
     They are three directions, and the round and square distances from the target's centre in the one to six columns
     whose spreads differ most.
     """
     size, source, target = source.size, source.head(_FITTED_ROWS), target.head(_FITTED_ROWS)
-    x, directions, centre = source.x, _directions(source, target), target.shares @ target.x
-    source_spread, target_spread = (own.shares @ (own.x - centre) ** 2 + _ROUNDING**2 for own in (source, target))
+    x, directions, centre = source.x, _directions(source, target), target.weights @ target.x
+    source_spread, target_spread = (own.weights @ (own.x - centre) ** 2 + _ROUNDING**2 for own in (source, target))
     width = min(_HOLLOW_COLUMNS, x.shape[1])
     narrowing = jnp.log(target_spread / source_spread) / 2
     chosen = lax.top_k(abs(narrowing), width)[1]
@@ -113,7 +113,7 @@ def _bins(x: Array) -> Array:
     return jnp.minimum(jnp.maximum(x / _BIN_WIDTH + _BINS / 2, 0), _BINS - 1).astype(jnp.uint32)
 
 
-def _stranded_share(source: Subsample, probes: Subsample, nearest: Array) -> Array:
+def _stranded_share(source: Sample, probes: Sample, nearest: Array) -> Array:
     """Of probes further from the source than its own rows are from each other, and than several other probes are."""
     rows, split = join(source, probes, _PROBES), min(len(source.x), _PROBES)
     apart = squared_distances(rows.x, rows.x) + _FAR * (~rows.mask | np.eye(len(rows.x), dtype=bool)).astype(
@@ -121,10 +121,10 @@ def _stranded_share(source: Subsample, probes: Subsample, nearest: Array) -> Arr
     )
     spacing = (apart[:split, :split].min(axis=1) * rows.mask[:split]).max()
     neighbours = (apart[split:, split:] < nearest[:, None]).sum(axis=1)
-    return probes.shares @ ((nearest > spacing / 2 + _ROUNDING) & (neighbours >= _CLOSE_PROBES))
+    return probes.weights @ ((nearest > spacing / 2 + _ROUNDING) & (neighbours >= _CLOSE_PROBES))
 
 
-def measure_overlap(everything: Sample, scaler: Scaler, source: Subsample, target: Subsample) -> Overlap:
+def measure_overlap(everything: Sample, scaler: Scaler, source: Sample, target: Sample) -> Overlap:
     """`everything` is the whole source, which the `scaler` standardises as it has the subsamples."""
     everything, scaler, source, target = lax.stop_gradient((everything, scaler, source, target))
     view, columns = _views(source, target), np.arange(source.x.shape[1], dtype=np.uint32)
@@ -146,9 +146,9 @@ def measure_overlap(everything: Sample, scaler: Scaler, source: Subsample, targe
     in_gap = (adjacent @ occupied)[_bins(tested.x), columns] == 0
 
     past_column, past_view = beyond(tested.x, high, depth), beyond(view(tested.x).T, *view_range)
-    by_column = tested.shares @ ((past_column > 0) | in_gap)
-    by_view = normalized(tested.shares * (np.arange(len(tested.x)) % 2).astype(high.dtype)) @ (past_view > 0)
-    unseen = tested.shares @ (past_column > high + depth)
+    by_column = tested.weights @ ((past_column > 0) | in_gap)
+    by_view = normalized(tested.weights * (np.arange(len(tested.x)) % 2).astype(high.dtype)) @ (past_view > 0)
+    unseen = tested.weights @ (past_column > high + depth)
     largest = jnp.maximum(jnp.maximum(by_column.max(), by_view.max()), _stranded_share(source, probes, -2 * nearness))
     enough = jnp.minimum(source.mask.sum(), target.mask.sum()) >= _CHANCE_ROWS
     return Overlap(enough * largest, by_column, unseen * (enough & (unseen * source.size >= _CHANCE_ROWS)))

@@ -8,9 +8,9 @@ from jax import Array
 
 from drjax._base.arithmetic import normalized
 from drjax._base.pytrees import pytree, take
-from drjax._base.sampling import PILOT_ROWS, Draws, Sample, Subsample, arrange, design_effect, join, thin
+from drjax._base.sampling import SUBSAMPLE_ROWS, Draws, Sample, arrange, design_effect, join, thin
 from drjax._base.scaling import Scaler, fit_scaler
-from drjax._survey.overlap import Overlap, measure_overlap
+from drjax._preprocessing.overlap import Overlap, measure_overlap
 
 
 @pytree
@@ -23,8 +23,8 @@ class Samples:
 
     source: Sample
     target: Sample
-    source_pilot: Subsample
-    target_pilot: Subsample
+    source_subsample: Sample
+    target_subsample: Sample
     sizes: Array
     scaler: Scaler
 
@@ -32,19 +32,19 @@ class Samples:
     def reach(self) -> Array:
         return self.scaler.reach
 
-    def heads(self, rows: int) -> tuple[Subsample, Subsample]:
-        return self.source_pilot.head(rows), self.target_pilot.head(rows)
+    def heads(self, rows: int) -> tuple[Sample, Sample]:
+        return self.source_subsample.head(rows), self.target_subsample.head(rows)
 
     def pooled(self, rows: int) -> Sample:
-        return join(self.source_pilot, self.target_pilot, -(-rows // 2))
+        return join(self.source_subsample, self.target_subsample, -(-rows // 2))
 
 
-class Survey(NamedTuple):
+class Prepared(NamedTuple):
     samples: Samples
     overlap: Overlap
 
 
-def survey(
+def prepare(
     source: tuple[Array, Array],
     target: tuple[Array, Array],
     groups: Array | None,
@@ -53,14 +53,14 @@ def survey(
     *,
     standardize: bool,
     centred: bool,
-) -> Survey:
+) -> Prepared:
     """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source.
 
     Among all the rows, cells are pulled in from `leeway` times as far out as in the pilots.
     """
     picked = [thin(weights, draws) for _, weights in (source, target)]
     parts = [
-        x if len(x) <= PILOT_ROWS else take(x, index)
+        x if len(x) <= SUBSAMPLE_ROWS else take(x, index)
         for (x, _), (index, _) in zip((source, target), picked, strict=True)
     ]
     x, index, weights = (jnp.concatenate(pair) for pair in (parts, *zip(*picked, strict=True)))
@@ -76,14 +76,16 @@ def survey(
     if groups is not None:
         effect = design_effect(z[:split], shares[0], take(groups, index[:split]), len(groups))
 
-    def pilots(x: Array) -> list[Subsample]:
-        return [Subsample(x[side], own, index[side], effect) for side, own in zip(sides, shares, strict=True)]
+    def pilots(x: Array) -> list[Sample]:
+        return [Sample(x[side], own, index[side], effect) for side, own in zip(sides, shares, strict=True)]
 
     whole, whole_target = (Sample(scaler.clipped(x), normalized(weights)) for x, weights in (source, target))
     near = pilots(z)
     sizes = jnp.stack([pilot.size for pilot in near])
-    if max(len(whole.x), len(whole_target.x)) > PILOT_ROWS:
-        sizes *= jnp.maximum(jnp.stack([own.mask.sum(dtype=x.dtype) for own in (whole, whole_target)]) / PILOT_ROWS, 1)
+    if max(len(whole.x), len(whole_target.x)) > SUBSAMPLE_ROWS:
+        sizes *= jnp.maximum(
+            jnp.stack([own.mask.sum(dtype=x.dtype) for own in (whole, whole_target)]) / SUBSAMPLE_ROWS, 1
+        )
     overlap = measure_overlap(Sample(*source), standard, *near)
-    source_pilot, target_pilot = near if standardize else pilots(scaler(take(x, order)))
-    return Survey(Samples(whole, whole_target, source_pilot, target_pilot, sizes, scaler), overlap)
+    source_subsample, target_subsample = near if standardize else pilots(scaler(take(x, order)))
+    return Prepared(Samples(whole, whole_target, source_subsample, target_subsample, sizes, scaler), overlap)

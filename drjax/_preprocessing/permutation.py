@@ -8,7 +8,7 @@ from jax import Array
 from drjax._base.arithmetic import normalized
 from drjax._base.ordering import sort_order
 from drjax._base.pytrees import bind, take
-from drjax._base.sampling import Sample, Subsample, as_key
+from drjax._base.sampling import Sample, as_key
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import Kernel, unit_gaussian
 from drjax.kernels._nystrom import nystrom_map
@@ -21,28 +21,26 @@ _TIE = 1e-4
 def _shuffled(rows: Sample, uniform: Array) -> Sample:
     """A random order, with absent rows last. Evenly spread rows would look more alike than permutations do."""
     order = sort_order(take(uniform, jnp.cumsum(rows.mask, dtype=jnp.int32)) + ~rows.mask)
-    return take(Sample(rows.x, rows.shares), order)
+    return Sample(take(rows.x, order), take(rows.weights, order))
 
 
-def permutation_test(
-    source: Subsample, target: Subsample, key: Array, permutations: int, rank: int
-) -> tuple[Array, Array]:
+def permutation_test(source: Sample, target: Sample, key: Array, permutations: int, rank: int) -> tuple[Array, Array]:
     """The squared discrepancy and its p-value."""
     key = jax.random.fold_in(as_key(key), 1)
     first_key, second_key = jax.random.split(key)
     # The rows are on the leading axis, so that padding changes no draw.
     uniform = jax.random.uniform(first_key, (len(source.x) + len(target.x) + 1, _SHUFFLES + 3), jnp.float32).T
     source_rows, target_rows = (
-        take(_shuffled(own, uniform[side]), slice(_TEST_ROWS)) for side, own in enumerate((source, target))
+        _shuffled(own, uniform[side]).head(_TEST_ROWS) for side, own in enumerate((source, target))
     )
     x = jnp.concatenate([source_rows.x, target_rows.x])
-    signed = jnp.concatenate([normalized(source_rows.shares), -normalized(target_rows.shares)])
+    signed = jnp.concatenate([normalized(source_rows.weights), -normalized(target_rows.weights)])
     # Pooling hides the rows' origin from the choice of centres and bandwidth.
     pooled = _shuffled(Sample(jnp.concatenate([x, signed[:, None]], axis=1), abs(signed)), uniform[2])
-    pooled, signed = Sample(pooled.x[:, :-1], pooled.shares), pooled.x[:, -1]
-    kernel = Kernel(bind(unit_gaussian), typical_distance(take(pooled, slice(BANDWIDTH_ROWS))))
-    features = nystrom_map(kernel, take(pooled, slice(rank)))(pooled.x)
-    features = (features - normalized(pooled.shares) @ features) * pooled.mask[:, None]
+    pooled, signed = Sample(pooled.x[:, :-1], pooled.weights), pooled.x[:, -1]
+    kernel = Kernel(bind(unit_gaussian), typical_distance(pooled.head(BANDWIDTH_ROWS)))
+    features = nystrom_map(kernel, pooled.head(rank))(pooled.x)
+    features = (features - normalized(pooled.weights) @ features) * pooled.mask[:, None]
 
     rows = pooled.mask.sum(dtype=jnp.int32)
     orders = jax.vmap(sort_order)(uniform[3:, : len(signed)] + ~pooled.mask)

@@ -13,8 +13,8 @@ from drjax._inputs.arrays import COARSE_ROWS, Numbers, float_type, is_traced, pa
 from drjax._inputs.checks import Checks, check_key, limit_columns
 from drjax._inputs.tables import Columns, Origin, Table, column_names, find_origin, flatten_rows, zero_origin
 from drjax._inputs.warnings import OverlapWarning, warn
-from drjax._survey.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
-from drjax._survey.stage import Survey, survey
+from drjax._preprocessing.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
+from drjax._preprocessing.samples import Prepared, prepare
 
 
 class Pair:
@@ -95,13 +95,13 @@ class Pair:
             self._padded[settings] = origin, pad_tables(self.source, self.target, origin, own_width, dense)
         return self._padded[settings]
 
-    def survey(
+    def prepare(
         self, *, standardize: bool = True, centred: bool = True, leeway: float = 1.0, **padding: bool
-    ) -> tuple[Origin, Survey]:
+    ) -> tuple[Origin, Prepared]:
         origin, (source, target) = self.padded(centred=centred or standardize, **padding)
         groups = None if self.groups is None else pad(self.groups, len(source[0]))
         arguments = self.checks.place((source, target, groups, self.draws, self.dtype.type(leeway)))
-        return origin, run(survey, *arguments, standardize=bool(standardize), centred=centred or standardize)
+        return origin, run(prepare, *arguments, standardize=bool(standardize), centred=centred or standardize)
 
 
 def pad_tables(source: Table, target: Table, origin: Origin, own_width: bool, dense: bool) -> list[Any]:

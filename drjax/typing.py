@@ -1,0 +1,36 @@
+"""The types of the arguments that public functions take. Results are JAX arrays, or pytrees of them."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from jax import Array
+from numpy.typing import ArrayLike
+
+from drjax._base.results import Weights
+
+Rows: TypeAlias = ArrayLike
+"""An array of shape (rows, columns), a data frame, or a vector, which stands for one column."""
+
+Vector: TypeAlias = ArrayLike
+"""One value for each row, or for each setting in a grid."""
+
+Scalar: TypeAlias = float | ArrayLike
+"""One number, which may be traced."""
+
+Key: TypeAlias = Array
+"""A JAX key, such as `jax.random.key(0)`."""
+
+WeightsLike: TypeAlias = Weights | Vector
+"""What a weight estimator returned, or one weight for each row."""
+
+WeightEstimator: TypeAlias = Callable[..., WeightsLike]
+"""A function of (x_source, x_target), such as `drjax.weights.kmm`."""
+
+Predictor: TypeAlias = Callable[[Array], ArrayLike]
+"""A function from rows to their scores or features, such as a fitted model."""
+
+Learner: TypeAlias = Callable[..., Predictor]
+"""A function of (x, y, weights=None, penalty=..., prior=None, mask=None), such as `drjax.learners.ridge`."""
+
+Network: TypeAlias = Callable[..., object] | tuple[Callable[..., object], object]
+"""A Flax NNX or Equinox module, or the (module, state) of Equinox's `make_with_state`."""
