@@ -12,7 +12,7 @@ from drjax._fit.imputation import Role
 from drjax._fit.trainers import CallersTrainer, CoreTrainer
 from drjax._fit.tuning import Recipe
 from drjax._inputs.checks import choice, count
-from drjax._inputs.options import configure, is_built_in, methods_of, own_options
+from drjax._inputs.options import configure, is_built_in, methods_of, own_options, settings_class
 from drjax._networks.adapters import is_module
 from drjax._validation.callers import OnTables, as_learner, rehearse
 from drjax.learners._problem import LINEAR_GRIDS, Method
@@ -59,12 +59,13 @@ def _grids(setup: Setup, given: tuple[Any, Any], defaults: tuple[Any, Any], **li
 def _plan_built_in(setup: Setup, function: Any, options: dict[str, Any], grids: tuple[Any, Any], loss: Any) -> Plan:
     if loss is not None and "loss" in own_options(function) and "loss" not in options:
         options, loss = options | {"loss": loss}, None
-    options = function.defaults_in_fit | options
+    settings = settings_class(function)
+    options = settings.defaults_in_fit | options
     fit_intercept = (
         options.pop("fit_intercept", True) if "fit_intercept" in inspect.signature(function).parameters else True
     )
     method: Method = configure(function, setup, options)
-    correction = configure(function, setup, options | function.in_corrections) if function.in_corrections else method
+    correction = configure(function, setup, options | settings.in_corrections) if settings.in_corrections else method
     first, second = (
         CoreTrainer(own.solve, own.path, own.grid_unit, own.classes, bool(fit_intercept))
         for own in (method, correction)

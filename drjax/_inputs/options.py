@@ -1,29 +1,54 @@
-"""How `fit` reads a public method's options without calling it."""
+"""The dataclass behind each public method, by which `fit` reads the method's options without calling it."""
 
+import dataclasses
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
+Checked = TypeVar("Checked")
+Configured = TypeVar("Configured")
 
 
-def configured_by(configure: Callable[..., Any], **in_fit: dict[str, Any]) -> Callable[[F], F]:
-    """Mark a public method with the function that checks its own options, which are that function's keywords.
+@dataclasses.dataclass(frozen=True)
+class Settings(ABC, Generic[Checked, Configured]):
+    """A method's options, as the caller gave them. Each field is a keyword of its function, which has the default.
 
-    A learner may also have `defaults_in_fit`, and options that hold `in_corrections`.
+    Attributes:
+        defaults_in_fit: Options that replace a learner's defaults in `fit`.
+        in_corrections: Options that hold, whatever the caller gave, where `fit` trains a learner to correct a prior.
     """
 
-    def mark(function: F) -> F:
-        vars(function).update({"configure": configure, "defaults_in_fit": {}, "in_corrections": {}} | in_fit)
+    defaults_in_fit: ClassVar[dict[str, Any]] = {}
+    in_corrections: ClassVar[dict[str, Any]] = {}
+
+    @abstractmethod
+    def configure(self, checked: Checked, /) -> Configured:
+        """Check the options against the `checked` input, and bind them to the method's core."""
+
+
+_SETTINGS: dict[Callable[..., Any], type[Settings[Any, Any]]] = {}
+
+
+def configured_by(settings: type[Settings[Any, Any]]) -> Callable[[F], F]:
+    """Register a public function as built in, with the dataclass of its options."""
+
+    def register(function: F) -> F:
+        _SETTINGS[function] = settings
         return function
 
-    return mark
+    return register
 
 
 def is_built_in(function: Any) -> bool:
-    # `functools.wraps` copies the mark to the caller's own wrapper.
-    return inspect.isfunction(function) and hasattr(function, "configure") and not hasattr(function, "__wrapped__")
+    # A caller's callable object may be unhashable, but a plain function never is.
+    return inspect.isfunction(function) and function in _SETTINGS
+
+
+def settings_class(function: Any) -> type[Settings[Any, Any]]:
+    return _SETTINGS[function]
 
 
 def methods_of(package: ModuleType) -> dict[str, Any]:
@@ -31,13 +56,14 @@ def methods_of(package: ModuleType) -> dict[str, Any]:
 
 
 def own_options(function: Any) -> list[str]:
-    return list(inspect.signature(function.configure).parameters)[1:]
+    return [field.name for field in dataclasses.fields(settings_class(function))]
 
 
 def configure(function: Any, checked: Any, options: dict[str, Any]) -> Any:
     """The method that `function` would run on `checked` input, with these options and its defaults for the rest."""
-    defaults = inspect.signature(function).parameters
-    own = own_options(function)
-    for name in options.keys() - own:
+    names = own_options(function)
+    for name in options.keys() - names:
         raise ValueError(f"Neither fit nor {function.__name__} has an option {name!r}. Check its spelling.")
-    return function.configure(checked, **{name: options.get(name, defaults[name].default) for name in own})
+    parameters = inspect.signature(function).parameters
+    defaults = {name: parameters[name].default for name in names}
+    return settings_class(function)(**(defaults | options)).configure(checked)

@@ -25,7 +25,7 @@ def _call(function: Callable[..., Any], *args: Any, training: bool, only_require
 
 
 @pytree
-class Network:
+class Adapter:
     """`params` are trained, and `state`, such as running statistics, is carried from step to step."""
 
     params: Any
@@ -78,7 +78,7 @@ def _partition(tree: Any) -> tuple[list[Any], _Untrained]:
 
 
 @pytree
-class _Function(Network):
+class _Function(Adapter):
     def original(self) -> Any:
         return self.structure.combine(self.params)
 
@@ -87,7 +87,7 @@ class _Function(Network):
 
 
 @pytree
-class _Flax(Network):
+class _Flax(Adapter):
     def original(self) -> Any:
         model = sys.modules["flax.nnx"].merge(self.structure, self.params, self.state, copy=True)
         model.eval()
@@ -105,7 +105,7 @@ class _Flax(Network):
 
 
 @pytree
-class _Equinox(Network):
+class _Equinox(Adapter):
     def _model(self, training: bool) -> Any:
         return sys.modules["equinox"].nn.inference_mode(self.structure.combine(self.params), not training)
 
@@ -141,7 +141,7 @@ def is_module(given: Any) -> bool:
     return is_instance(given, "flax.nnx") or is_instance(given, "equinox")
 
 
-def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Network:
+def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Adapter:
     """`given` is a module, or the parameters of `apply`. Flat rows are reshaped to `row_shape`."""
     shared = None if apply is None else bind(apply), row_shape
     if not is_module(given):
@@ -165,7 +165,7 @@ def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Net
 
 @pytree
 class _Predictor:
-    network: Network
+    network: Adapter
 
     @property
     def params(self) -> Any:

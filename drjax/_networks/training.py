@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from drjax._base.pytrees import bind, pytree, static, take
-from drjax._networks.adapters import Network, adapt
+from drjax._networks.adapters import Adapter, adapt
 
 # From the parameters, the state and the step's number to the objective and the next state.
 Objective = Callable[[Any, Any, Array], tuple[Array, Any]]
@@ -32,14 +32,14 @@ class Progress(NamedTuple):
 class Training:
     """`network` is the caller's own, if there is one."""
 
-    network: Network | None
+    network: Adapter | None
     learning_rate: Array
     optimizer: Any = static()
     hidden: tuple[int, ...] = static()
     steps: int = static()
     batch_size: int = static()
 
-    def initial(self, key: Array, inputs: int, outputs: int, dtype: Any, activation: Any = jax.nn.silu) -> Network:
+    def initial(self, key: Array, inputs: int, outputs: int, dtype: Any, activation: Any = jax.nn.silu) -> Adapter:
         """The built-in network has LeCun's uniform weights, except that its last layer starts at zero."""
         if self.network is not None:
             return self.network

@@ -1,7 +1,7 @@
 """Gaussian process regression: kernel ridge's mean, with its predictive variance."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,9 @@ from drjax.kernels._products import Expansion
 from drjax.learners._kernel_ridge import MAX_EXACT_ROWS, solve_kernel_ridge
 from drjax.learners._linear import kernel_features, with_constant
 from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 
 @pytree
@@ -58,7 +59,9 @@ class _Posterior:
 class GaussianProcess(Model):
     """A `Model` that also gives its uncertainty."""
 
-    def variance(self, x_new: Any) -> Array:
+    function: _Posterior
+
+    def variance(self, x_new: Rows) -> Array:
         """The posterior variance of f at each row. Add `noise` for that of a new label."""
         if self.info.converged.ndim:
             return jax.vmap(lambda model: model.variance(x_new))(self)
@@ -108,29 +111,37 @@ def _solve(
     return _Posterior(mean, variance, amplitude * rows * penalty), info
 
 
-def _configure(setup: Setup, kernel: Any, bandwidth: Any, amplitude: Any, rank: Any) -> Method:
-    solve = bind(_solve, amplitude=None if amplitude is None else setup.number("amplitude", amplitude, above=0))
-    method = Method(
-        "gaussian_process", solve, "squared", KERNEL_GRIDS, Centring.CENTRED, GaussianProcess, needs_penalty=True
-    )
-    return setup.with_kernel(method, kernel, bandwidth, rank, MAX_EXACT_ROWS)
+@dataclass(frozen=True)
+class GaussianProcessRegression(LearnerSettings):
+    kernel: str | KernelFunction
+    bandwidth: Scalar | None
+    amplitude: Scalar | None
+    rank: int | str | None
+
+    def configure(self, setup: Setup) -> Method:
+        amplitude = None if self.amplitude is None else setup.number("amplitude", self.amplitude, above=0)
+        solve = bind(_solve, amplitude=amplitude)
+        method = Method(
+            "gaussian_process", solve, "squared", KERNEL_GRIDS, Centring.CENTRED, GaussianProcess, needs_penalty=True
+        )
+        return setup.with_kernel(method, self.kernel, self.bandwidth, self.rank, MAX_EXACT_ROWS)
 
 
-@configured_by(_configure)
+@configured_by(GaussianProcessRegression)
 def gaussian_process(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     kernel: str | KernelFunction = "gaussian",
-    bandwidth: Any = None,
-    amplitude: Any = None,
+    bandwidth: Scalar | None = None,
+    amplitude: Scalar | None = None,
     rank: int | str | None = "auto",
-    key: Any = None,
+    key: Key | None = None,
 ) -> GaussianProcess:
     """A process with mean `prior` and covariance amplitude · kernel, seen through noise amplitude · m · penalty / w.
 
@@ -140,4 +151,5 @@ def gaussian_process(
     Args:
         amplitude: The process's variance. The default maximises the marginal likelihood.
     """
-    return train(_configure, **locals())
+    settings = GaussianProcessRegression(kernel, bandwidth, amplitude, rank)
+    return train(settings, x, y, weights, penalty, prior, mask, fit_intercept, key=key)

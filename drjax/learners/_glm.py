@@ -1,6 +1,7 @@
 """A linear or kernel model under any convex loss."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -20,9 +21,10 @@ from drjax._inputs.options import configured_by
 from drjax.kernels._functions import KernelFunction
 from drjax.learners._linear import Design, LinearModel, on_design
 from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.losses import Loss
 from drjax.solvers._convex import minimize_loss, slopes
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 2e-6, 1e-10  # in float32 and in float64
 _PROBED_ROWS = 64
@@ -98,52 +100,66 @@ def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) 
         checks.require(convex, "loss isn't convex in the score. Check its sign, or use a convex one.")
 
 
-def _configure(
-    setup: Setup, loss: Any, delta: Any, quantile: Any, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int
-) -> Method:
-    loss = losses.get(loss)
-    if loss.counts_mistakes:
-        raise ValueError(f'loss is {loss.name!r}, which isn\'t convex. Use "hinge" or "log".')
-    for name, owner, value, below in (("delta", "huber", delta, np.inf), ("quantile", "quantile", quantile, 1)):
-        if value is not None:
-            if loss.name != owner:
-                raise ValueError(f'{name} has no effect on this loss. Also pass loss="{owner}".')
-            loss = loss.using(**{name: setup.number(name, value, above=0, below=below)})
-    tol = setup.tolerance(tol, _TOLERANCES)
-    method = Method(
-        "glm",
-        bind(_solve, loss=loss, tol=tol, max_steps=count("max_steps", max_steps)),
-        loss,
-        LINEAR_GRIDS if kernel is None else KERNEL_GRIDS,
-        Centring.WITH_FREE_INTERCEPT,
-        classes=2 if loss.of_classes else None,
-        check_labels=bind(_check_labels, loss=loss),
-        grid_unit=bind(_curvature, loss=loss),
-        remedy="Raise max_steps, tol or the penalty.",
-    )
-    return on_design(setup, method, kernel, bandwidth, rank)
+@dataclass(frozen=True)
+class GLM(LearnerSettings):
+    loss: str | losses.LossFunction
+    delta: Scalar | None
+    quantile: Scalar | None
+    kernel: str | KernelFunction | None
+    bandwidth: Scalar | None
+    rank: int | str | None
+    tol: Scalar | None
+    max_steps: int
+
+    def _checked_loss(self, setup: Setup) -> Loss:
+        loss = losses.get(self.loss)
+        if loss.counts_mistakes:
+            raise ValueError(f'loss is {loss.name!r}, which isn\'t convex. Use "hinge" or "log".')
+        parameters = ("delta", "huber", self.delta, np.inf), ("quantile", "quantile", self.quantile, 1)
+        for name, owner, value, below in parameters:
+            if value is not None:
+                if loss.name != owner:
+                    raise ValueError(f'{name} has no effect on this loss. Also pass loss="{owner}".')
+                loss = loss.using(**{name: setup.number(name, value, above=0, below=below)})
+        return loss
+
+    def configure(self, setup: Setup) -> Method:
+        loss = self._checked_loss(setup)
+        tol = setup.tolerance(self.tol, _TOLERANCES)
+        method = Method(
+            "glm",
+            bind(_solve, loss=loss, tol=tol, max_steps=count("max_steps", self.max_steps)),
+            loss,
+            LINEAR_GRIDS if self.kernel is None else KERNEL_GRIDS,
+            Centring.WITH_FREE_INTERCEPT,
+            classes=2 if loss.of_classes else None,
+            check_labels=bind(_check_labels, loss=loss),
+            grid_unit=bind(_curvature, loss=loss),
+            remedy="Raise max_steps, tol or the penalty.",
+        )
+        return on_design(setup, method, self.kernel, self.bandwidth, self.rank)
 
 
-@configured_by(_configure)
+@configured_by(GLM)
 def glm(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     loss: str | losses.LossFunction = "poisson",
-    delta: Any = None,
-    quantile: Any = None,
-    features: Callable[[Array], Array] | None = None,
+    delta: Scalar | None = None,
+    quantile: Scalar | None = None,
+    features: Predictor | None = None,
     kernel: str | KernelFunction | None = None,
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
     rank: int | str | None = "auto",
-    tol: Any = None,
+    tol: Scalar | None = None,
     max_steps: int = 300,
-    key: Any = None,
+    key: Key | None = None,
 ) -> LinearModel:
     """Minimise mean(w · loss(y, f)) + penalty/2 · ‖f − prior‖², for any loss that is convex in the score f.
 
@@ -161,4 +177,5 @@ def glm(
     >>> print(f"{np.exp(glm([0.0, 1.0, 2.0], [1.0, 3.0, 9.0], penalty=0.0).coef[0]):.2f}")
     3.00
     """
-    return train(_configure, **locals())
+    settings = GLM(loss, delta, quantile, kernel, bandwidth, rank, tol, max_steps)
+    return train(settings, x, y, weights, penalty, prior, mask, fit_intercept, features=features, key=key)

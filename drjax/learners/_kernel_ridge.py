@@ -1,7 +1,6 @@
 """Weighted kernel ridge regression, exact or on Nyström features."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,8 +15,9 @@ from drjax.kernels._products import Expansion
 from drjax.learners._linear import kernel_features
 from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._ridge import moments, solve_ridge
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, solve
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 MAX_EXACT_ROWS = 8192
 
@@ -42,27 +42,32 @@ def solve_kernel_ridge(problem: Problem, penalty: Array, kernel: Kernel, rank: i
     return Expansion(kernel, problem.x, coef, (base + level).reshape(coef.shape[1:])), closed_form(coef)
 
 
-def _configure(setup: Setup, kernel: Any, bandwidth: Any, rank: Any) -> Method:
-    method = Method(
-        "kernel_ridge", bind(solve_kernel_ridge), "squared", KERNEL_GRIDS, Centring.CENTRED, needs_penalty=True
-    )
-    return setup.with_kernel(method, kernel, bandwidth, rank, MAX_EXACT_ROWS)
+@dataclass(frozen=True)
+class KernelRidge(LearnerSettings):
+    kernel: str | KernelFunction
+    bandwidth: Scalar | None
+    rank: int | str | None
+
+    def configure(self, setup: Setup) -> Method:
+        solve = bind(solve_kernel_ridge)
+        method = Method("kernel_ridge", solve, "squared", KERNEL_GRIDS, Centring.CENTRED, needs_penalty=True)
+        return setup.with_kernel(method, self.kernel, self.bandwidth, self.rank, MAX_EXACT_ROWS)
 
 
-@configured_by(_configure)
+@configured_by(KernelRidge)
 def kernel_ridge(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     kernel: str | KernelFunction = "gaussian",
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
     rank: int | str | None = "auto",
-    key: Any = None,
+    key: Key | None = None,
 ) -> Model:
     """`ridge` in a kernel's space. With `fit_intercept=False` it is scikit-learn's, with `alpha` = m · penalty.
 
@@ -71,4 +76,4 @@ def kernel_ridge(
         rank: The number of Nyström features, or None for the exact kernel, which takes at most 8,192 rows. "auto"
             is None up to 1,024 rows and 512 beyond.
     """
-    return train(_configure, **locals())
+    return train(KernelRidge(kernel, bandwidth, rank), x, y, weights, penalty, prior, mask, fit_intercept, key=key)

@@ -45,16 +45,19 @@ class LinearModel(Model):
     A linear prior on the same features is included in both. With any other prior they describe the correction alone.
     """
 
-    def _with_prior(self, name: str, own: Any) -> Array:
+    function: Linear
+
+    def _with_prior(self, name: str, value: Any) -> Array:
         prior = self.prior
         structure: Any = jax.tree.structure(self.inputs.features)
         if isinstance(prior, LinearModel) and structure == jax.tree.structure(prior.inputs.features):
-            own = own + as_array(name, getattr(prior, name)).reshape(own.shape)
-        return beside(own, self.function.coef)
+            value = value + as_array(name, getattr(prior, name)).reshape(value.shape)
+        return beside(value, self.function.coef)
 
     @property
     def coef(self) -> Array:
-        coef, scale = as_array("coef", self.function.coef), as_array("scale", self.inputs.scaler.scale)
+        coef = as_array("coef", self.function.coef)
+        scale = as_array("scale", self.inputs.scaler.scale)
         padded = coef / scale.reshape(scale.shape + (1,) * (coef.ndim - scale.ndim))
         features = (slice(None),) * (scale.ndim - 1) + (slice(self.inputs.origin.coarse.shape[-1]),)
         return self._with_prior("coef", padded[features])
@@ -67,12 +70,9 @@ class LinearModel(Model):
 def kernel_features(problem: Problem, kernel: Kernel, rank: int | None) -> Nystrom:
     """Nyström features on `rank` rows. On all the rows they are exact."""
     kernel = with_bandwidth(kernel, problem.subsample.head(BANDWIDTH_ROWS))
-    return nystrom_map(
-        kernel,
-        Sample(problem.x, equal_shares(problem.mask, problem.x.dtype))
-        if rank is None
-        else problem.subsample.head(rank),
-    )
+    if rank is None:
+        return nystrom_map(kernel, Sample(problem.x, equal_shares(problem.mask, problem.x.dtype)))
+    return nystrom_map(kernel, problem.subsample.head(rank))
 
 
 def with_constant(problem: Problem, features: Design, penalty: Array) -> tuple[Design, Array]:
@@ -82,6 +82,7 @@ def with_constant(problem: Problem, features: Design, penalty: Array) -> tuple[D
         return jnp.hstack([features(x), jnp.full_like(x[:, :1], problem.intercept is not Intercept.NONE)])
 
     width = jax.eval_shape(features, problem.x).shape[1]
+    # Without an intercept the constant's column is zero, and any positive penalty keeps the system regular.
     last = {Intercept.FREE: 0 * penalty, Intercept.PENALIZED: penalty, Intercept.NONE: 1 + penalty}[problem.intercept]
     return design, jnp.append(jnp.full(width, penalty), last)
 
@@ -93,30 +94,36 @@ def _solve_on_design(
     kernel: Kernel | None = None,
     rank: int | None = None,
 ) -> tuple[Any, Info]:
+    """δ(x) = φ(x)·β + b, where φ gives the columns or the kernel's features, and `solve` finds (β, b)."""
     if kernel is not None:
         features = kernel_features(problem, kernel, rank)
         solution, info = solve(problem, *with_constant(problem, features, penalty))
         return features.expansion(solution[:-1], solution[-1]), info
     # Only a free intercept makes the objective the same for centred columns.
-    mean = lax.stop_gradient(equal_shares(problem.mask, penalty.dtype) @ problem.x) * (
-        problem.intercept is Intercept.FREE
-    )
+    centred = problem.intercept is Intercept.FREE
+    mean = lax.stop_gradient(equal_shares(problem.mask, penalty.dtype) @ problem.x) * centred
     solution, info = solve(problem, *with_constant(problem, lambda x: x - mean, penalty))
-    coef, level = solution[:-1], solution[-1] - mean @ solution[:-1]
+    coef = solution[:-1]
+    level = solution[-1] - mean @ coef
     return Linear(coef, level, level - problem.origin @ coef), info
 
 
 def _solve_in_row_space(
     problem: Problem, penalty: Array, solve: Callable[..., tuple[Linear, Info]]
 ) -> tuple[Linear, Info]:
+    """The minimiser lies in the span of the rows. So with Q an orthonormal basis of it, fit γ on xQ; then β = Qγ."""
     if problem.x.shape[1] <= len(problem.x) + 1:
         return solve(problem, penalty)
     basis = row_space(jnp.vstack([problem.x, problem.origin]))
     x = problem.x @ basis
     # A direction that the rows lack mustn't pass for a column in tiny units.
-    lacked = abs(x).max(axis=0) < _ROUNDING * jnp.finfo(x.dtype).eps * (abs(problem.x) @ abs(basis)).max(axis=0)
-    fit, info = solve(replace(problem, x=x - lax.stop_gradient(x * lacked), origin=problem.origin @ basis), penalty)
-    return replace(fit, coef=jnp.moveaxis(jnp.tensordot(basis, fit.coef, (1, penalty.ndim)), 0, penalty.ndim)), info
+    rounding = _ROUNDING * jnp.finfo(x.dtype).eps * (abs(problem.x) @ abs(basis)).max(axis=0)
+    lacked = abs(x).max(axis=0) < rounding
+    reduced = replace(problem, x=x - lax.stop_gradient(x * lacked), origin=problem.origin @ basis)
+    fit, info = solve(reduced, penalty)
+    # A vector of penalties puts its axis before the coefficients'.
+    coef = jnp.moveaxis(jnp.tensordot(basis, fit.coef, (1, penalty.ndim)), 0, penalty.ndim)
+    return replace(fit, coef=coef), info
 
 
 def in_smaller_dimension(solve: Bound) -> Bound:

@@ -1,8 +1,7 @@
 """Weighted logistic regression, binary and multinomial, by Newton's method."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,10 @@ from drjax._inputs.options import configured_by
 from drjax.kernels._functions import KernelFunction
 from drjax.learners._linear import Design, LinearModel, on_design
 from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
 from drjax.solvers._newton import newton
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
 
@@ -26,35 +26,48 @@ _TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
 def _binary_terms(
     coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
 ) -> tuple[Array, Array, Array]:
+    """With signs sᵢ = ±1, costs cᵢ and the other label's probability qᵢ = σ(−sᵢ fᵢ), where fᵢ = xᵢ·β + offsetᵢ:
+
+    value = Σ cᵢ log(1 + exp(−sᵢ fᵢ)),  gradient = −Σ cᵢ sᵢ qᵢ xᵢ,  Hessian = Σ cᵢ qᵢ (1 − qᵢ) xᵢ xᵢᵀ.
+    """
     signs = 2 * y - 1
     margins = signs * (rows @ coef + offset)
     wrong = jax.nn.sigmoid(-margins)
     curvature = wrong * jax.nn.sigmoid(margins) + 1e-12
-    return costs @ jax.nn.softplus(-margins), -(costs * signs * wrong) @ rows, gram(rows, costs * curvature)
+    value = costs @ jax.nn.softplus(-margins)
+    gradient = -(costs * signs * wrong) @ rows
+    return value, gradient, gram(rows, costs * curvature)
 
 
 def _multinomial_terms(
     coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
 ) -> tuple[Array, Array, Array]:
+    """With costs cᵢ, one-hot labels eᵢ and probabilities pᵢ = softmax(Bᵀxᵢ + offsetᵢ):
+
+    value = −Σ cᵢ eᵢ·log pᵢ,  gradient = Σ cᵢ xᵢ ⊗ (pᵢ − eᵢ),  Hessian = Σ cᵢ xᵢ xᵢᵀ ⊗ (diag pᵢ − pᵢ pᵢᵀ).
+    """
     classes = offset.shape[1]
-    log_chances = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
-    chances, true = jnp.exp(log_chances), y[:, None] == jnp.arange(classes)
-    spread = (rows[:, :, None] * chances[:, None, :]).reshape(len(rows), -1)
+    log_probabilities = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
+    probabilities = jnp.exp(log_probabilities)
+    one_hot = y[:, None] == jnp.arange(classes)
+    kronecker = (rows[:, :, None] * probabilities[:, None, :]).reshape(len(rows), -1)  # xᵢ ⊗ pᵢ
     same_class = jnp.tile(jnp.eye(classes, dtype=rows.dtype), (rows.shape[1], 1))
-    own_class = (spread.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]
-    hessian = own_class.reshape(len(coef), -1) - gram(spread, costs)
-    gradient = rows.T @ (costs[:, None] * (chances - true))
-    return -costs @ (true * log_chances).sum(axis=1), gradient.ravel(), hessian
+    within_class = (kronecker.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]
+    hessian = within_class.reshape(len(coef), -1) - gram(kronecker, costs)
+    gradient = rows.T @ (costs[:, None] * (probabilities - one_hot))
+    value = -costs @ (one_hot * log_probabilities).sum(axis=1)
+    return value, gradient.ravel(), hessian
 
 
 def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
+    """Minimise Σ cᵢ · log lossᵢ + ½ Σ penaltyⱼ βⱼ², divided by Σ cᵢ so that `tol` is free of the weights' scale."""
     outputs = problem.offset.shape[1:]
     terms = _multinomial_terms if outputs else _binary_terms
     total = problem.costs.sum()
     diagonal = penalties / total
     if outputs:
         limit_columns("x, counted once for each class,", len(penalties) * outputs[0])
-        # A constant added to every class changes nothing, so the intercepts need a slight pull to be unique.
+        # A constant added to every class changes nothing, so the intercepts need a slight penalty to be unique.
         diagonal = jnp.repeat(jnp.maximum(diagonal, jnp.finfo(total.dtype).eps ** 0.8), outputs[0])
 
     def evaluate(coef: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
@@ -69,39 +82,48 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
     return coef.reshape(-1, *outputs), info
 
 
-def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int) -> Method:
-    tol = setup.tolerance(tol, _TOLERANCES)
-    method = Method(
-        "logistic",
-        bind(_solve, tol=tol, max_steps=count("max_steps", max_steps)),
-        "log",
-        LINEAR_GRIDS if kernel is None else KERNEL_GRIDS,
-        Centring.WITH_FREE_INTERCEPT,
-        classes=count("classes", classes, 2),
-        imputable=True,
-        remedy="Raise max_steps, tol or the penalty.",
-    )
-    return on_design(setup, method, kernel, bandwidth, rank)
+@dataclass(frozen=True)
+class Logistic(LearnerSettings):
+    classes: int
+    kernel: str | KernelFunction | None
+    bandwidth: Scalar | None
+    rank: int | str | None
+    tol: Scalar | None
+    max_steps: int
+
+    def configure(self, setup: Setup) -> Method:
+        tol = setup.tolerance(self.tol, _TOLERANCES)
+        method = Method(
+            "logistic",
+            bind(_solve, tol=tol, max_steps=count("max_steps", self.max_steps)),
+            "log",
+            LINEAR_GRIDS if self.kernel is None else KERNEL_GRIDS,
+            Centring.WITH_FREE_INTERCEPT,
+            classes=count("classes", self.classes, 2),
+            imputable=True,
+            remedy="Raise max_steps, tol or the penalty.",
+        )
+        return on_design(setup, method, self.kernel, self.bandwidth, self.rank)
 
 
-@configured_by(_configure)
+@configured_by(Logistic)
 def logistic(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     classes: int = 2,
-    features: Callable[[Array], Array] | None = None,
+    features: Predictor | None = None,
     kernel: str | KernelFunction | None = None,
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
     rank: int | str | None = "auto",
-    tol: Any = None,
+    tol: Scalar | None = None,
     max_steps: int = 100,
-    key: Any = None,
+    key: Key | None = None,
 ) -> LinearModel:
     """Minimise mean(w · log loss) + penalty/2 · ‖f − prior‖². scikit-learn's `C` is 1 / (m · penalty).
 
@@ -111,4 +133,5 @@ def logistic(
         features, kernel, bandwidth, rank: As in `svm`.
         tol: The relative distance from the least objective at which to take one last step.
     """
-    return train(_configure, **locals())
+    settings = Logistic(classes, kernel, bandwidth, rank, tol, max_steps)
+    return train(settings, x, y, weights, penalty, prior, mask, fit_intercept, features=features, key=key)

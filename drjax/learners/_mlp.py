@@ -1,13 +1,14 @@
 """A neural network trained with optax: a small built-in one, or the caller's own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from drjax import losses
 from drjax._base.arithmetic import normalized, safe_sqrt
@@ -18,11 +19,15 @@ from drjax._base.sampling import as_key
 from drjax._inputs.checks import count
 from drjax._inputs.model import Model
 from drjax._inputs.options import configured_by
-from drjax._networks.adapters import Network
-from drjax._networks.options import check_training, has_own_network
+from drjax._networks.adapters import Adapter
+from drjax._networks.options import NetworkOptions
 from drjax._networks.training import Training
 from drjax.learners._problem import Centring, Intercept, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+
+if TYPE_CHECKING:
+    import optax  # slow to import
 
 _GRIDS = np.logspace(-4, -1, 3), np.logspace(-3, 0, 3)
 
@@ -31,8 +36,8 @@ _GRIDS = np.logspace(-4, -1, 3), np.logspace(-3, 0, 3)
 class _Scores:
     """level + scale · (network(x) − baseline(x)), where the baseline may be absent."""
 
-    network: Network
-    baseline: Network | None
+    network: Adapter
+    baseline: Adapter | None
     level: Array
     scale: Array
 
@@ -53,8 +58,10 @@ class _Scores:
 class NetworkModel(Model):
     """A `Model` from `mlp`. For your own network and no prior, its scores are that network's plus `intercept`."""
 
+    function: _Scores
+
     @property
-    def params(self) -> Any:
+    def params(self) -> PyTree:
         """The trained module in evaluation mode, or the trained `params`, in the form that you gave."""
         return self.function.network.original()
 
@@ -101,53 +108,45 @@ def _descend(problem: Problem, penalty: Array, training: Training, regression: b
     return moved(change, states), Info(jnp.isfinite(norm), jnp.int32(training.steps), norm.astype(dtype))
 
 
-def _configure(
-    setup: Setup,
-    classes: int | None,
-    hidden: Sequence[int],
-    network: Any,
-    apply: Any,
-    params: Any,
-    optimizer: Any,
-    learning_rate: Any,
-    steps: int,
-    batch_size: int,
-) -> Method:
-    options = {name: value for name, value in locals().items() if name not in ("setup", "classes")}
-    training = check_training(setup.checks, setup.number, (setup.columns, setup.row_shape, setup.dtype), **options)
-    return Method(
-        "mlp",
-        bind(_descend, training=training, regression=classes is None),
-        "squared" if classes is None else "log",
-        _GRIDS,
-        Centring.STANDARDIZED if training.network is None else Centring.NONE,
-        NetworkModel,
-        classes=None if classes is None else count("classes", classes, 2),
-        own_width=True,
-        remedy="Lower the learning rate.",
-    )
+@dataclass(frozen=True)
+class MLP(NetworkOptions, LearnerSettings):
+    classes: int | None
+
+    def configure(self, setup: Setup) -> Method:
+        training = self.check_training(setup.checks, setup.number, setup.columns, setup.row_shape, setup.dtype)
+        return Method(
+            "mlp",
+            bind(_descend, training=training, regression=self.classes is None),
+            "squared" if self.classes is None else "log",
+            _GRIDS,
+            Centring.STANDARDIZED if training.network is None else Centring.NONE,
+            NetworkModel,
+            classes=None if self.classes is None else count("classes", self.classes, 2),
+            own_width=True,
+            remedy="Lower the learning rate.",
+        )
 
 
-@configured_by(_configure)
+@configured_by(MLP)
 def mlp(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1e-3,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1e-3,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     classes: int | None = None,
     hidden: Sequence[int] = (32, 32),
-    network: Any = None,
+    network: Network | None = None,
     apply: Callable[..., Array] | None = None,
-    params: Any = None,
-    optimizer: Any = None,
-    learning_rate: Any = 0.02,
+    params: PyTree | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
+    learning_rate: Scalar = 0.02,
     steps: int = 300,
     batch_size: int = 256,
-    key: Any = None,
+    key: Key | None = None,
 ) -> NetworkModel:
     """A network trained for a fixed number of steps on mean(w · loss) + penalty/2 · ‖θ − θ₀‖², from θ₀.
 
@@ -164,4 +163,7 @@ def mlp(
             requires them.
         optimizer: An optax optimiser. The default is Adam, with `learning_rate` decaying to zero along a cosine.
     """
-    return train(_configure, **locals(), any_shape=has_own_network(locals()))
+    settings = MLP(hidden, network, apply, params, optimizer, learning_rate, steps, batch_size, classes)
+    return train(
+        settings, x, y, weights, penalty, prior, mask, fit_intercept, key=key, any_shape=settings.has_own_network
+    )

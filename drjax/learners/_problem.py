@@ -18,12 +18,21 @@ class Intercept(Enum):
 
     @staticmethod
     def choose(fit_intercept: bool, has_prior: bool) -> "Intercept":
-        return Intercept.NONE if not fit_intercept else Intercept.PENALIZED if has_prior else Intercept.FREE
+        if not fit_intercept:
+            return Intercept.NONE
+        return Intercept.PENALIZED if has_prior else Intercept.FREE
 
 
 @pytree
 class Problem:
-    """Padded rows `x`, less `origin`. `offset` is the prior's scores, and `subsample` supplies centres and bandwidths."""
+    """Minimise Σ costᵢ · loss(yᵢ, offsetᵢ + δ(xᵢ)) + penalty/2 · ‖δ‖² over δ, where costᵢ = weightᵢ / rows.
+
+    Attributes:
+        x: The padded rows, less `origin`.
+        offset: The prior's scores, or zeros.
+        mask: False on padding and on the rows that the caller left out.
+        subsample: The tuning subsample, which supplies centres and bandwidths.
+    """
 
     x: Array
     y: Array

@@ -6,8 +6,9 @@ With a free intercept b, and sums taken about the weighted means, β = (Σ w x x
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,8 +24,9 @@ from drjax.learners._linear import Design, Linear, LinearModel, in_smaller_dimen
 from drjax.learners._problem import LINEAR_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._ridge_radius import penalty_for_radius
 from drjax.learners._ridge_spectrum import inverses
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.typing import Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _REGULAR = 100  # a penalty of this many roundings of the largest variance makes the system safely regular
 
@@ -40,34 +42,44 @@ class Moments(NamedTuple):
 
 
 def moments(problem: Problem, design: Design = lambda x: x) -> Moments:
-    costs, y = problem.costs, problem.residuals
-    shares = safe_divide(costs, costs.sum())
-    x_mean, y_mean = sum_blocks(lambda x, shares: shares @ design(x), problem.x, shares), shares @ y
+    """xx = Σ cᵢ (xᵢ − x̄)(xᵢ − x̄)ᵀ and xy = Σ cᵢ (xᵢ − x̄)(yᵢ − ȳ)ᵀ, for the costs cᵢ, whose sum is `total`."""
+    costs = problem.costs
+    y = problem.residuals
+    weights = safe_divide(costs, costs.sum())
+    x_mean = sum_blocks(lambda x, weights: weights @ design(x), problem.x, weights)
+    y_mean = weights @ y
 
     def block(x: Array, y: Array, costs: Array) -> Array:
         return weighted_gram(jnp.concatenate([design(x) - x_mean, y - y_mean], axis=1), costs)
 
-    products, width = sum_blocks(block, problem.x, y, costs), len(x_mean)
+    products = sum_blocks(block, problem.x, y, costs)
+    width = len(x_mean)
     return Moments(costs.sum(), x_mean, y_mean, products[:width, :width], products[:width, width:])
 
 
 def _minimizer(problem: Problem, sums: Moments, penalty: Array, inverse: Callable[[Array], Array]) -> Linear:
-    """`inverse` applies (xx + penalty · I)⁻¹. A vector of penalties gives a stack of solutions."""
+    """`inverse` applies (xx + penalty · I)⁻¹. A vector of penalties gives a stack of solutions.
+
+    A free intercept is b = ȳ − x̄·β. Otherwise b = (1 − s)(ȳ − x̄·β), with the shrinkage s = penalty / (total + penalty),
+    or 1 for no intercept. That leaves one more row in β's problem, at (x̄, ȳ) and with the cost s · total.
+    """
     mean = problem.origin + sums.x_mean
     if problem.intercept is Intercept.FREE:
         coef = inverse(sums.xy)
-        level, intercept = sums.y_mean, sums.y_mean - mean @ coef
+        fit_at_mean = sums.y_mean
+        intercept = sums.y_mean - mean @ coef
     else:
-        # An intercept that isn't free leaves one more row, at the mean. Sherman and Morrison's formula adds it, so
-        # that large means cost no digits.
-        held = 1 if problem.intercept is Intercept.NONE else safe_divide(penalty, sums.total + penalty)[..., None]
+        # Sherman and Morrison's formula adds that row, so that large means cost no digits.
+        shrinkage = 1 if problem.intercept is Intercept.NONE else safe_divide(penalty, sums.total + penalty)[..., None]
         solved = inverse(jnp.concatenate([sums.xy, mean[:, None]], axis=1))
-        centred, towards_mean = solved[..., :-1], held * sums.total * solved[..., -1]
-        misfit = (sums.y_mean - mean @ centred) / (1 + towards_mean @ mean)[..., None]
-        coef = centred + towards_mean[..., None] * misfit[..., None, :]
-        level, intercept = sums.y_mean - held * misfit, (1 - held) * misfit
-    parts = coef, level - sums.x_mean @ coef, intercept
-    return Linear(*(part if problem.y.ndim == 2 else part.squeeze(-1) for part in parts))
+        centred_coef = solved[..., :-1]
+        towards_mean = shrinkage * sums.total * solved[..., -1]
+        residual = (sums.y_mean - mean @ centred_coef) / (1 + towards_mean @ mean)[..., None]  # ȳ − x̄·β
+        coef = centred_coef + towards_mean[..., None] * residual[..., None, :]
+        fit_at_mean = sums.y_mean - shrinkage * residual
+        intercept = (1 - shrinkage) * residual
+    level = fit_at_mean - sums.x_mean @ coef
+    return Linear(*(part if problem.y.ndim == 2 else part.squeeze(-1) for part in (coef, level, intercept)))
 
 
 def solve_ridge(problem: Problem, sums: Moments, penalty: Array) -> Linear:
@@ -98,27 +110,30 @@ def _ridge_path(problem: Problem, penalties: Array) -> tuple[Linear, Info]:
     return fits, closed_form(fits.coef, penalties.shape)
 
 
-def _configure(setup: Setup, radius: Any = None) -> Method:
-    limit_columns("x", setup.columns)
-    solve = in_smaller_dimension(
-        bind(_ridge, radius=None if radius is None else setup.number("radius", radius, above=0))
-    )
-    path = in_smaller_dimension(bind(_ridge_path))
-    return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=path, imputable=True)
+@dataclass(frozen=True)
+class Ridge(LearnerSettings):
+    radius: Scalar | None
+
+    def configure(self, setup: Setup) -> Method:
+        limit_columns("x", setup.columns)
+        radius = None if self.radius is None else setup.number("radius", self.radius, above=0)
+        solve = in_smaller_dimension(bind(_ridge, radius=radius))
+        path = in_smaller_dimension(bind(_ridge_path))
+        return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=path, imputable=True)
 
 
-@configured_by(_configure)
+@configured_by(Ridge)
 def ridge(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
-    features: Callable[[Array], Array] | None = None,
-    radius: Any = None,
+    features: Predictor | None = None,
+    radius: Scalar | None = None,
 ) -> LinearModel:
     """Minimise mean(w · ½(y − f)²) + penalty/2 · ‖f − prior‖². scikit-learn's `alpha` is m · penalty.
 
@@ -132,19 +147,20 @@ def ridge(
     >>> print(model.coef.round(3), model.intercept.round(3))
     [2.] 1.0
     """
-    return train(_configure, **locals())
+    return train(Ridge(radius), x, y, weights, penalty, prior, mask, fit_intercept, features=features)
 
 
 def ridge_path(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalties: Any = (1e-4, 1e-3, 1e-2, 1e-1, 1.0),
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalties: Vector = (1e-4, 1e-3, 1e-2, 1e-1, 1.0),
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
-    features: Callable[[Array], Array] | None = None,
+    features: Predictor | None = None,
 ) -> LinearModel:
     """`ridge` for many penalties from one factorisation, as a batch of models with a leading penalty axis."""
-    return train(_configure, **locals())
+    settings = Ridge(radius=None)
+    return train(settings, x, y, weights, None, prior, mask, fit_intercept, features=features, penalties=penalties)

@@ -1,7 +1,6 @@
 """The weighted support vector machine, linear or with a kernel."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,9 @@ from drjax._inputs.options import configured_by
 from drjax.kernels._functions import KernelFunction
 from drjax.learners._linear import Design, LinearModel, on_design
 from drjax.learners._problem import Centring, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._hinge import solve_hinge
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 3e-5, 1e-9  # in float32 and in float64
 _GRIDS = np.logspace(-4, 1, 9), np.logspace(-3, 1, 9)
@@ -37,39 +37,48 @@ def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_s
     return coef.T, worst(info)
 
 
-def _configure(setup: Setup, classes: int, kernel: Any, bandwidth: Any, rank: Any, tol: Any, max_steps: int) -> Method:
-    tol = setup.tolerance(tol, _TOLERANCES)
-    method = Method(
-        "svm",
-        bind(_solve, tol=tol, max_steps=count("max_steps", max_steps)),
-        "error",
-        _GRIDS,
-        Centring.WITH_FREE_INTERCEPT,
-        classes=count("classes", classes, 2),
-        needs_penalty=True,
-        remedy="Raise max_steps, tol or the penalty.",
-    )
-    return on_design(setup, method, kernel, bandwidth, rank)
+@dataclass(frozen=True)
+class SVM(LearnerSettings):
+    classes: int
+    kernel: str | KernelFunction | None
+    bandwidth: Scalar | None
+    rank: int | str | None
+    tol: Scalar | None
+    max_steps: int
+
+    def configure(self, setup: Setup) -> Method:
+        tol = setup.tolerance(self.tol, _TOLERANCES)
+        method = Method(
+            "svm",
+            bind(_solve, tol=tol, max_steps=count("max_steps", self.max_steps)),
+            "error",
+            _GRIDS,
+            Centring.WITH_FREE_INTERCEPT,
+            classes=count("classes", self.classes, 2),
+            needs_penalty=True,
+            remedy="Raise max_steps, tol or the penalty.",
+        )
+        return on_design(setup, method, self.kernel, self.bandwidth, self.rank)
 
 
-@configured_by(_configure)
+@configured_by(SVM)
 def svm(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 1.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 1.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     fit_intercept: bool = True,
     *,
     classes: int = 2,
-    features: Callable[[Array], Array] | None = None,
+    features: Predictor | None = None,
     kernel: str | KernelFunction | None = None,
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
     rank: int | str | None = "auto",
-    tol: Any = None,
+    tol: Scalar | None = None,
     max_steps: int = 100,
-    key: Any = None,
+    key: Key | None = None,
 ) -> LinearModel:
     """Minimise mean(w · max(0, 1 − y f)) + penalty/2 · ‖f − prior‖². scikit-learn's `C` is 1 / (m · penalty).
 
@@ -83,4 +92,5 @@ def svm(
             is None up to 1,024 rows and 512 beyond.
         tol: The relative distance from the least objective: 3e-5 in float32 and 1e-9 in float64 by default.
     """
-    return train(_configure, **locals())
+    settings = SVM(classes, kernel, bandwidth, rank, tol, max_steps)
+    return train(settings, x, y, weights, penalty, prior, mask, fit_intercept, features=features, key=key)

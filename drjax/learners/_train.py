@@ -1,7 +1,7 @@
 """The boundary of every learner: check, centre and pad; run the core; wrap its function in a `Model`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +17,27 @@ from drjax._base.scaling import Scaler, fit_scaler
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_columns, padded_rows
 from drjax._inputs.checks import Checks, check_key, limit_rows
 from drjax._inputs.model import Inputs, Model, map_features, prior_scores
-from drjax._inputs.tables import Table, align_columns, column_names, find_origin, flatten_rows, shape_rows, zero_origin
+from drjax._inputs.options import Settings
+from drjax._inputs.tables import (
+    Origin,
+    Table,
+    align_columns,
+    column_names,
+    find_origin,
+    flatten_rows,
+    shape_rows,
+    zero_origin,
+)
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.adapters import as_model, is_module
 from drjax.kernels._functions import Kernel, check_kernel
 from drjax.kernels._nystrom import check_rank
 from drjax.learners._problem import Centring, Intercept, Method, Problem, score_shape
+from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _EXACT_BY_DEFAULT = 1024
 _DEFAULT_RANK = 512
-_NEGLIGIBLE = 1e-4  # rows with less than this share of the mean weight have no say in centres, bandwidths and scales
+_NEGLIGIBLE = 1e-4  # rows with less than this fraction of the mean weight don't affect centres, bandwidths or scales
 
 
 class Setup(NamedTuple):
@@ -72,6 +83,9 @@ class Setup(NamedTuple):
         )
 
 
+LearnerSettings: TypeAlias = Settings[Setup, Method]
+
+
 def _solve(
     solve: Callable[[Problem, Array], tuple[Any, Info]],
     penalty: Array,
@@ -81,81 +95,95 @@ def _solve(
     has_prior: bool,
     centring: Centring,
 ) -> tuple[Any, Info, Scaler]:
+    """Draw the tuning subsample, scale the columns by it if the learner allows, and run the core."""
     x, y, offset, weights, kept, origin = data
-    pilot = subsample(x, (weights > _NEGLIGIBLE * weights.sum() / kept.sum()).astype(x.dtype), draw(key))
+    matters = weights > _NEGLIGIBLE * weights.sum() / kept.sum()
+    tuning = subsample(x, matters.astype(x.dtype), draw(key))
     scaler = Scaler(jnp.zeros_like(origin), jnp.ones_like(origin), jnp.full_like(origin, jnp.inf))
     if centring in (Centring.CENTRED, Centring.STANDARDIZED):
-        scaler = fit_scaler(pilot.x, equal_shares(pilot.mask, x.dtype))
-        scaler = scaler if centring is Centring.STANDARDIZED else scaler.in_own_units(centred=True)
-        x, pilot = scaler(x), Sample(scaler(pilot.x), pilot.weights, pilot.index, pilot.design_effect)
-    problem = Problem(x, y, offset, weights, kept > 0, origin, pilot, key, fit_intercept, has_prior)
-    return *solve(problem, penalty), scaler
+        scaler = fit_scaler(tuning.x, equal_shares(tuning.mask, x.dtype))
+        if centring is Centring.CENTRED:
+            scaler = scaler.in_own_units(centred=True)
+        x = scaler(x)
+        tuning = Sample(scaler(tuning.x), tuning.weights, tuning.index, tuning.design_effect)
+    problem = Problem(x, y, offset, weights, kept > 0, origin, tuning, key, fit_intercept, has_prior)
+    function, info = solve(problem, penalty)
+    return function, info, scaler
+
+
+def _choose_origin(table: Table, dtype: np.dtype, centring: Centring, intercept: Intercept) -> Origin:
+    """The point to subtract from every row: zero, if moving the columns would change the learner's problem."""
+    if centring is Centring.NONE or (centring is Centring.WITH_FREE_INTERCEPT and intercept is not Intercept.FREE):
+        return zero_origin(table.x.shape[1], dtype)
+    return find_origin(table, dtype, only_far=centring is Centring.FAR_COLUMNS)
 
 
 def train(
-    configure: Callable[..., Method],
-    *,
-    x: Any,
-    y: Any,
-    weights: Any,
-    prior: Any,
-    mask: Any,
-    penalty: Any = None,
-    penalties: Any = None,
+    settings: LearnerSettings,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None,
+    penalty: Scalar | None,
+    prior: Predictor | Network | None,
+    mask: Vector | None,
     fit_intercept: bool = True,
-    features: Any = None,
-    key: Any = None,
+    *,
+    features: Predictor | None = None,
+    key: Key | None = None,
+    penalties: Vector | None = None,
     any_shape: bool = False,
-    **options: Any,
 ) -> Any:
-    """Every public learner passes all of its arguments. With `penalties` the result is a batch of models."""
-    prior = as_model(prior) if is_module(prior) else prior
-    for name, function in (("prior", prior), ("features", features)):
+    """The learner's kind of `Model`, or with `penalties` a batch of them. `any_shape` allows rows such as images."""
+    prior_model: Any = as_model(prior) if is_module(prior) else prior
+    for name, function in (("prior", prior_model), ("features", features)):
         if function is not None and not callable(function):
             raise ValueError(f"{name} is a {type(function).__name__}. Pass a function of x, such as a fitted model.")
-    x = align_columns("x", x, prior.inputs.columns) if isinstance(prior, Model) else x
-    checks, columns = Checks(), column_names("x", x)
-    x = checks.array("x", x)
-    x, row_shape = flatten_rows(x) if any_shape else (x, ())
-    raw, mask = checks.table("x", x, checks.mask(mask, len(x), weights) if x.ndim else None)
-    table = Table(raw if features is None else checks.finite("features(x)", map_features(features, raw), mask), mask)
-    setup = Setup(checks, dtype := float_type(raw), len(raw), table.x.shape[1], row_shape)
-    method = configure(setup, **options)
-    y, weights = setup.labels(y, mask, method.classes, method.check_labels), checks.weights(weights, len(raw), mask)
-    shape = score_shape(y, method.classes)
+
+    # Check the rows, and then the options and the labels, which depend on them.
+    if isinstance(prior_model, Model):
+        x = align_columns("x", x, prior_model.inputs.columns)
+    checks = Checks()
+    columns = column_names("x", x)
+    raw = checks.array("x", x)
+    raw, row_shape = flatten_rows(raw) if any_shape else (raw, ())
+    raw, kept = checks.table("x", raw, checks.mask(mask, len(raw), weights) if raw.ndim else None)
+    mapped = raw if features is None else checks.finite("features(x)", map_features(features, raw), kept)
+    table = Table(mapped, kept)
+    dtype = float_type(raw)
+    setup = Setup(checks, dtype, len(raw), table.x.shape[1], row_shape)
+    method = settings.configure(setup)
+    labels = setup.labels(y, kept, method.classes, method.check_labels)
+    row_weights = checks.weights(weights, len(raw), kept)
+    shape = score_shape(labels, method.classes)
     offset = namespace(raw).zeros(shape, dtype)
-    if prior is not None:
-        offset = checks.finite("prior(x)", prior_scores(prior, shape_rows(raw, row_shape), shape), mask)
+    if prior_model is not None:
+        offset = checks.finite("prior(x)", prior_scores(prior_model, shape_rows(raw, row_shape), shape), kept)
     solve: Any
     if penalties is None:
-        solve, penalty = method.solve, setup.number("penalty", penalty, **method.penalty_limits)
+        solve = method.solve
+        checked_penalty = setup.number("penalty", penalty, **method.penalty_limits)
     else:
-        solve, penalty = method.path, setup.number("penalties", penalties, ndim=1, **method.penalty_limits)
+        solve = method.path
+        checked_penalty = setup.number("penalties", penalties, ndim=1, **method.penalty_limits)
 
-    intercept, centring = Intercept.choose(fit_intercept, prior is not None), method.centring
-    fixed = centring is Centring.NONE or (centring is Centring.WITH_FREE_INTERCEPT and intercept is not Intercept.FREE)
-    origin = (
-        zero_origin(setup.columns, dtype)
-        if fixed
-        else find_origin(table, dtype, only_far=centring is Centring.FAR_COLUMNS)
-    )
-    rows, width = (
-        padded_rows(table.x, dense=method.dense),
-        setup.columns if method.own_width else padded_columns(table.x),
-    )
-    per_row = (pad(values, rows, dtype=dtype) for values in (y, offset, weights))
+    # Centre and pad, and run the core.
+    has_prior = prior_model is not None
+    origin = _choose_origin(table, dtype, method.centring, Intercept.choose(fit_intercept, has_prior))
+    rows = padded_rows(table.x, dense=method.dense)
+    width = setup.columns if method.own_width else padded_columns(table.x)
+    per_row = (pad(values, rows, dtype=dtype) for values in (labels, offset, row_weights))
     data = origin.subtract(table, rows, width), *per_row, table.padded_weight(rows, dtype), origin.point(width)
-    form = {"fit_intercept": bool(fit_intercept), "has_prior": prior is not None, "centring": centring}
-    function, info, scaler = checks.run(_solve, solve, penalty, data, check_key(key), **form)
+    form = {"fit_intercept": bool(fit_intercept), "has_prior": has_prior, "centring": method.centring}
+    function, info, scaler = checks.run(_solve, solve, checked_penalty, data, check_key(key), **form)
     warn_unless_converged(method.name, info, method.remedy)
 
-    inputs = Inputs(
-        origin, scaler, None if features is None else bind(features), raw.shape[1], columns, True, row_shape
-    )
-    shared = inputs, prior if prior is None or isinstance(prior, Model) else bind(prior)
+    feature_map = None if features is None else bind(features)
+    inputs = Inputs(origin, scaler, feature_map, raw.shape[1], columns, True, row_shape)
+    if has_prior and not isinstance(prior_model, Model):
+        prior_model = bind(prior_model)
     if penalties is not None:
-        shared = jax.tree.map(lambda leaf: _repeat(leaf, len(penalty)), shared)
-    return method.model(function, shared[0], info, shared[1], losses.get(method.loss))
+        inputs, prior_model = jax.tree.map(lambda leaf: _repeat(leaf, len(checked_penalty)), (inputs, prior_model))
+    return method.model(function, inputs, info, prior_model, losses.get(method.loss))
 
 
 def _repeat(leaf: Any, times: int) -> Array:

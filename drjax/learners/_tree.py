@@ -4,7 +4,8 @@ The splits don't depend on the penalty, so a `vmap` over penalties grows one tre
 """
 
 import functools
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ from drjax._inputs.checks import count
 from drjax._inputs.model import Model
 from drjax._inputs.options import configured_by
 from drjax.learners._problem import Centring, Intercept, Method, Problem
-from drjax.learners._train import Setup, train
+from drjax.learners._train import LearnerSettings, Setup, train
+from drjax.typing import Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _GRIDS = np.logspace(-5, -0.5, 10), np.logspace(-4, 0, 9)
 
@@ -121,22 +123,30 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     return _Tree(splits, values), closed_form(values)
 
 
-def _configure(setup: Setup, max_depth: int | None, min_leaf: int) -> Method:
-    max_depth = None if max_depth is None else count("max_depth", max_depth)
-    solve = bind(_solve, max_depth=max_depth, min_leaf=count("min_leaf", min_leaf))
-    # On the columns as they are, the thresholds match scikit-learn's.
-    return Method("tree", solve, "squared", _GRIDS, Centring.FAR_COLUMNS, own_width=True)
+@dataclass(frozen=True)
+class Tree(LearnerSettings):
+    max_depth: int | None
+    min_leaf: int
+
+    # In `fit`: a pruned tree, then a shallow one on its residuals.
+    defaults_in_fit: ClassVar[dict[str, Any]] = {"max_depth": 12, "min_leaf": 5}
+    in_corrections: ClassVar[dict[str, Any]] = {"max_depth": 3}
+
+    def configure(self, setup: Setup) -> Method:
+        max_depth = None if self.max_depth is None else count("max_depth", self.max_depth)
+        solve = bind(_solve, max_depth=max_depth, min_leaf=count("min_leaf", self.min_leaf))
+        # On the columns as they are, the thresholds match scikit-learn's.
+        return Method("tree", solve, "squared", _GRIDS, Centring.FAR_COLUMNS, own_width=True)
 
 
-# In `fit`: a pruned tree, then a shallow one on its residuals.
-@configured_by(_configure, defaults_in_fit={"max_depth": 12, "min_leaf": 5}, in_corrections={"max_depth": 3})
+@configured_by(Tree)
 def tree(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    penalty: Any = 0.0,
-    prior: Any = None,
-    mask: Any = None,
+    x: Rows,
+    y: Vector,
+    weights: WeightsLike | None = None,
+    penalty: Scalar = 0.0,
+    prior: Predictor | Network | None = None,
+    mask: Vector | None = None,
     *,
     max_depth: int | None = None,
     min_leaf: int = 1,
@@ -150,4 +160,4 @@ def tree(
         max_depth: The most splits on a path from the root.
         min_leaf: The fewest rows of positive weight in a leaf.
     """
-    return train(_configure, **locals())
+    return train(Tree(max_depth, min_leaf), x, y, weights, penalty, prior, mask)

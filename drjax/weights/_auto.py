@@ -1,6 +1,6 @@
 """The default weights: several models of the log ratio, blended by how well they classify held-out rows."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,9 @@ from drjax.kernels._functions import Kernel, log_gaussian, unit_gaussian
 from drjax.kernels._nystrom import nystrom_map
 from drjax.solvers._bayesian_logistic import evidence_logistic
 from drjax.solvers._linalg import add_diagonal, eigh, weighted_gram
+from drjax.typing import Key, Rows, Vector
 from drjax.weights._domains import Domains, affordable_rows, label_domains, tame
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._evidence import fade_in
 from drjax.weights._summary import MAX_COLUMNS, Summary, summarize
 from drjax.weights._taper import taper
@@ -152,20 +153,22 @@ def _blend_candidates(samples: Samples) -> Estimate:
     return Estimate(Tilted(tapered, slope, samples.reach), info, settings, logarithmic=True, values=values)
 
 
-def _configure(pair: Pair) -> Estimator:
-    return Estimator("auto", bind(_blend_candidates), "Try kmm, whose weights are bounded.")
+@dataclass(frozen=True)
+class Auto(EstimatorSettings):
+    def configure(self, pair: Pair) -> Estimator:
+        return Estimator("auto", bind(_blend_candidates), "Try kmm, whose weights are bounded.")
 
 
-@configured_by(_configure)
+@configured_by(Auto)
 def auto(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """Weights with nothing to tune, and the default of `fit`.
 
@@ -181,4 +184,4 @@ def auto(
     >>> print(abs(np.mean(auto(source, target).values * source) - target.mean()) < 0.1)
     True
     """
-    return estimate(_configure, **locals())
+    return estimate(Auto(), x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)

@@ -1,6 +1,6 @@
 """Weights from a classifier that tells target rows from source rows."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,9 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import Nystrom, check_rank, nystrom_map
 from drjax.solvers._bayesian_logistic import evidence_logistic
+from drjax.typing import Key, Rows, Scalar, Vector
 from drjax.weights._domains import affordable_rows, label_domains, tame
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._evidence import held_out_strength
 from drjax.weights._taper import taper
 
@@ -74,29 +75,36 @@ def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | 
     return Estimate(function, info, settings, True, values, strength)
 
 
-def _configure(pair: Pair, kernel: Any, bandwidth: Any, rank: int, folds: int | None) -> Estimator:
-    if kernel is None and bandwidth is not None:
-        raise ValueError('bandwidth has no effect on a linear classifier. Also pass kernel="gaussian".')
-    checked = None if kernel is None else check_kernel(pair.checks, kernel, bandwidth, pair.dtype)
-    folds = None if folds is None else count("folds", folds, 2)
-    core = bind(_cross_fit, kernel=checked, rank=check_rank(rank), folds=folds)
-    return Estimator("classifier", core, own_width=checked is not None and not checked.radial)
+@dataclass(frozen=True)
+class Classifier(EstimatorSettings):
+    kernel: str | KernelFunction | None
+    bandwidth: Scalar | None
+    rank: int
+    folds: int | None
+
+    def configure(self, pair: Pair) -> Estimator:
+        if self.kernel is None and self.bandwidth is not None:
+            raise ValueError('bandwidth has no effect on a linear classifier. Also pass kernel="gaussian".')
+        kernel = None if self.kernel is None else check_kernel(pair.checks, self.kernel, self.bandwidth, pair.dtype)
+        folds = None if self.folds is None else count("folds", self.folds, 2)
+        core = bind(_cross_fit, kernel=kernel, rank=check_rank(self.rank), folds=folds)
+        return Estimator("classifier", core, own_width=kernel is not None and not kernel.radial)
 
 
-@configured_by(_configure)
+@configured_by(Classifier)
 def classifier(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
     kernel: str | KernelFunction | None = None,
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
     rank: int = 64,
     folds: int | None = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """The odds from a cross-fitted logistic regression of target against source, which sets its own penalty.
 
@@ -109,4 +117,5 @@ def classifier(
         folds: None leaves out one row at a time, by a Newton step from one fit. A number refits for each of that many
             folds, and `ratio` averages their logits.
     """
-    return estimate(_configure, **locals())
+    settings = Classifier(kernel, bandwidth, rank, folds)
+    return estimate(settings, x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)

@@ -5,7 +5,7 @@
 The solution is w ∝ exp(x·β), where β minimises log mean(exp((x − μ)·β)).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,8 @@ from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.samples import Samples
 from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
 from drjax.solvers._newton import newton
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.typing import Key, Rows, Scalar, Vector
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 
 # Exact means count a heavy tail in full, so a cell is left out only from this many times as far out as is wild.
 _LEEWAY = 30.0
@@ -83,26 +84,47 @@ def _refuse_unreached(pair: Pair, found: Weights) -> Weights:
     return replace(found, settings={})
 
 
-def _configure(pair: Pair) -> Estimator:
-    return Estimator("entropy", bind(_balance, given=None), leeway=_LEEWAY, verify=partial(_refuse_unreached, pair))
+@dataclass(frozen=True)
+class Entropy(EstimatorSettings):
+    def configure(self, pair: Pair) -> Estimator:
+        return Estimator("entropy", bind(_balance, given=None), leeway=_LEEWAY, verify=partial(_refuse_unreached, pair))
 
 
-def _configure_for_means(means: Numbers, pair: Pair) -> Estimator:
-    origin, ((x, _), _) = pair.padded()
-    return _configure(pair)._replace(core=bind(_balance, given=origin.subtract(Table(means[None]), 1, x.shape[1])[0]))
+@dataclass(frozen=True)
+class _EntropyForMeans(Entropy):
+    """Checked `means` take the place of the target's rows. `fit` always has rows, so this is no option of `Entropy`."""
+
+    means: Numbers
+
+    def configure(self, pair: Pair) -> Estimator:
+        origin, ((x, _), _) = pair.padded()
+        centred_means = origin.subtract(Table(self.means[None]), 1, x.shape[1])[0]
+        return super().configure(pair)._replace(core=bind(_balance, given=centred_means))
 
 
-@configured_by(_configure)
+def _check_means(target_means: Any, x_source: Rows) -> Numbers:
+    columns = column_names("x_source", x_source)
+    if isinstance(target_means, dict) and len(columns or ()) < 2:
+        if columns is None or tuple(target_means) != columns:
+            raise ValueError(f"target_means names {list(target_means)}, but the columns are {columns}. Match them.")
+        target_means = list(target_means.values())
+    means = as_array("target_means", align_columns("target_means", target_means, columns)).reshape(-1)
+    if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(means).all()):
+        raise ValueError(f"target_means is {means}. Pass one finite mean for each column of x_source.")
+    return means
+
+
+@configured_by(Entropy)
 def entropy(
-    x_source: Any,
-    x_target: Any = None,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows | None = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
-    target_means: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    target_means: Vector | dict[str, Scalar] | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """The weights of least relative entropy under which every column's mean is exactly the target's.
 
@@ -116,22 +138,13 @@ def entropy(
     >>> print(np.array2string(entropy([0.0, 0.0, 1.0, 1.0], target_means=[0.75]).values, precision=3))
     [0.5 0.5 1.5 1.5]
     """
-    given = dict(locals())
-    if (x_target is None) == (given.pop("target_means") is None):
+    if (x_target is None) == (target_means is None):
         raise ValueError("entropy needs the target's rows or its means. Pass either x_target or target_means.")
     if x_target is not None:
-        return estimate(_configure, **given)
+        return estimate(Entropy(), x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)
     if target_weight is not None or target_mask is not None:
         raise ValueError("target_means has no rows to weigh. Drop target_weight and target_mask.")
-    columns = column_names("x_source", x_source)
-    if isinstance(target_means, dict) and len(columns or ()) < 2:
-        if columns is None or tuple(target_means) != columns:
-            raise ValueError(f"target_means names {list(target_means)}, but the columns are {columns}. Match them.")
-        target_means = list(target_means.values())
-    means = as_array("target_means", align_columns("target_means", target_means, columns)).reshape(-1)
-    if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(means).all()):
-        raise ValueError(f"target_means is {means}. Pass one finite mean for each column of x_source.")
+    settings = _EntropyForMeans(_check_means(target_means, x_source))
     # The source stands in for the target. Rows made of the means would give a rare category the scale of its mean.
-    itself = {"x_target": x_source, "target_weight": source_weight, "target_mask": source_mask}
-    found = estimate(partial(_configure_for_means, means), **given | itself)
+    found = estimate(settings, x_source, x_source, source_weight, source_weight, source_mask, source_mask, key)
     return replace(found, shifted=None)

@@ -1,7 +1,7 @@
-"""What every weight estimator does around its own core: survey the samples first, then normalise, judge and warn."""
+"""What every weight estimator does around its core: preprocess the samples first, then normalise, check and warn."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,9 +11,11 @@ from drjax._base.pytrees import Bound, pytree, static
 from drjax._base.results import Info, Weights
 from drjax._inputs.arrays import beside, trim
 from drjax._inputs.model import Inputs, Model
+from drjax._inputs.options import Settings
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._preprocessing.pair import Pair, warn_about_overlap
 from drjax._preprocessing.samples import Prepared, Samples
+from drjax.typing import Key, Rows, Vector
 
 _MAX_LOG_RATIO = 80.0  # float32 overflows at 88
 
@@ -22,7 +24,7 @@ class Estimate(NamedTuple):
     """A core's answer, up to a constant factor.
 
     `function` gives the ratio, or its logarithm if `logarithmic`. `values` stands in for it on the source rows. The
-    weights go the share `strength` of the way from uniform to that ratio.
+    weights go the fraction `strength` of the way from uniform to that ratio.
     """
 
     function: Callable[[Array], Array]
@@ -50,6 +52,9 @@ class Estimator(NamedTuple):
     verify: Callable[[Weights], Weights] = lambda found: found
 
 
+EstimatorSettings: TypeAlias = Settings[Pair, Estimator]
+
+
 @pytree
 class _Ratio:
     """The peak is kept apart from the mean: near −20,000, float32 would round a sum of their logarithms."""
@@ -71,12 +76,16 @@ def _relative(raw: Array, peak: Array, logarithmic: bool) -> Array:
 
 
 def _normalize(core: Callable[[Samples], Estimate], samples: Samples) -> Weights:
-    found, source = core(samples), samples.source
+    """wᵢ = 1 − s + s · rᵢ / Σ qⱼ rⱼ, for the core's ratio r and strength s, and the source's normalised weights q."""
+    found = core(samples)
+    source = samples.source
     raw = map_blocks(found.function, source.x) if found.values is None else found.values
     peak = lax.stop_gradient(jnp.where(source.mask, raw, -jnp.inf).max() if found.logarithmic else 0 * samples.sizes[0])
     relative = _relative(raw, peak, found.logarithmic) * source.mask
     mean = source.weights @ relative
-    strength, mean = found.strength * (mean != 0).astype(mean.dtype), mean + (mean == 0)
+    # A ratio that is zero on every row gives uniform weights.
+    strength = found.strength * (mean != 0).astype(mean.dtype)
+    mean = mean + (mean == 0)
     values = (1 - strength) * source.mask + strength * relative / mean
     variance = source.weights @ (values - 1) ** 2
     info = Info(found.info.converged & (variance < jnp.inf), found.info.steps, found.info.residual)
@@ -92,38 +101,39 @@ def own_weights(pair: Pair, like: Array) -> Array | None:
 
 
 def run_estimator(estimator: Estimator, pair: Pair) -> tuple[Weights, Prepared]:
-    origin, survey = pair.prepare(
+    origin, prepared = pair.prepare(
         standardize=estimator.standardize,
         centred=estimator.centred,
         own_width=estimator.own_width,
         dense=estimator.dense,
         leeway=estimator.leeway,
     )
-    found = estimator.verify(pair.checks.run(_normalize, estimator.core, survey.samples))
-    warn_about_overlap(survey.overlap, pair.columns)
+    found = estimator.verify(pair.checks.run(_normalize, estimator.core, prepared.samples))
+    warn_about_overlap(prepared.overlap, pair.columns)
     warn_unless_converged(estimator.name, found.info, estimator.remedy)
     ratio = Model(
         found.ratio,
-        Inputs(origin, survey.samples.scaler, None, pair.width, pair.columns, True, pair.row_shape),
+        Inputs(origin, prepared.samples.scaler, None, pair.width, pair.columns, True, pair.row_shape),
         found.info,
     )
-    values, outside = trim(found.values, pair.rows), pair.checks.void(survey.overlap.outside)
-    return Weights(values, ratio, found.info, outside, found.settings, own_weights(pair, values), found.shifted), survey
+    values = trim(found.values, pair.rows)
+    outside = pair.checks.void(prepared.overlap.outside)
+    weights = Weights(values, ratio, found.info, outside, found.settings, own_weights(pair, values), found.shifted)
+    return weights, prepared
 
 
 def estimate(
-    configure: Callable[..., Estimator],
+    settings: EstimatorSettings,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None,
+    target_weight: Vector | None,
+    source_mask: Vector | None,
+    target_mask: Vector | None,
+    key: Key | None,
     *,
-    x_source: Any,
-    x_target: Any,
-    source_mask: Any,
-    target_mask: Any,
-    source_weight: Any,
-    target_weight: Any,
-    key: Any,
     any_shape: bool = False,
-    **options: Any,
 ) -> Weights:
-    """The boundary of every public estimator, which passes all of its arguments."""
+    """The boundary of every public estimator. `any_shape` allows rows such as images."""
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key, any_shape=any_shape)
-    return run_estimator(configure(pair, **options), pair)[0]
+    return run_estimator(settings.configure(pair), pair)[0]

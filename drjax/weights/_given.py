@@ -10,6 +10,7 @@ from drjax._base.pytrees import bind, pytree
 from drjax._base.results import Info, Weights
 from drjax._inputs.arrays import Numbers, as_array, beside, float_type, widen
 from drjax._inputs.checks import Checks
+from drjax.typing import Predictor, Rows, Vector
 
 
 @pytree
@@ -34,7 +35,13 @@ def mean_ratio(values: Numbers, own: Numbers | None) -> Any:
     return unit * ((values / unit).mean() if own is None else own @ (values / unit) / own.sum())
 
 
-def given(ratio: Any, x_source: Any = None, source_weight: Any = None, *, normalize: bool = True) -> Weights:
+def given(
+    ratio: Predictor | Vector,
+    x_source: Rows | None = None,
+    source_weight: Vector | None = None,
+    *,
+    normalize: bool = True,
+) -> Weights:
     """`Weights` from any function of rows, such as a true density ratio, or from an array with one value per row.
 
     They have no target to judge by, so `outside` is 0 and `shifted` is None.
@@ -50,8 +57,10 @@ def given(ratio: Any, x_source: Any = None, source_weight: Any = None, *, normal
     """
     if callable(ratio) and x_source is None:
         raise ValueError("ratio is a function, so it needs rows. Also pass x_source.")
-    checks, rows = Checks(), None if x_source is None else len(x_source)
-    values = checks.per_row("ratio", ratio(x_source) if callable(ratio) else ratio, rows)
+    checks = Checks()
+    rows: Any = x_source  # as the caller gave them, since the function may want a frame
+    size = None if rows is None else len(rows)
+    values = checks.per_row("ratio", ratio(rows) if callable(ratio) else ratio, size)
     dtype, own = float_type(values), None
     if source_weight is not None:
         own = checks.weights(source_weight, len(values), None, "source_weight", any_scale=True)

@@ -1,6 +1,7 @@
 """KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a penalty to it."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,8 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import squared_distances
 from drjax.kernels._nystrom import check_rank
 from drjax.solvers._mixture import approximate_mixtures, solve_mixture
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.typing import Key, Rows, Scalar, Vector
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._evidence import held_out_strength
 
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
@@ -127,7 +129,7 @@ def _likelihood_ratio(
 ) -> Estimate:
     centres = samples.target_subsample.head(basis)
     if penalized and penalty is None:
-        penalty = prm_penalty(samples.sizes[0], constant=0.01)
+        penalty = cast(Array, prm_penalty(samples.sizes[0], constant=0.01))
     if bandwidths is None:
         bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
     best, strength = jnp.zeros((), jnp.int32), jnp.ones((), centres.x.dtype)
@@ -155,47 +157,56 @@ def _likelihood_ratio(
     return Estimate(function, info, settings, logarithmic=True, strength=strength)
 
 
-def _configure_kliep(
-    pair: Pair, bandwidth: Any, basis: int, folds: int, standardize: bool, tol: Any, max_steps: int
-) -> Estimator:
-    core = bind(
-        _likelihood_ratio,
-        bandwidths=pair.candidates("bandwidth", bandwidth, above=0),
-        penalty=None,
-        penalized=False,
-        basis=check_rank(basis, "basis"),
-        folds=count("folds", folds, 2),
-        tol=pair.number("tol", by_precision(pair.dtype, 1e-5, 1e-10) if tol is None else tol, at_least=0),
-        max_steps=count("max_steps", max_steps),
-    )
-    return Estimator("kliep", core, "Raise max_steps or tol.", standardize)
+@dataclass(frozen=True)
+class KLIEP(EstimatorSettings):
+    bandwidth: Scalar | Vector | None
+    basis: int
+    folds: int
+    standardize: bool
+    tol: Scalar | None
+    max_steps: int
+
+    def configure(self, pair: Pair) -> Estimator:
+        tol = by_precision(pair.dtype, 1e-5, 1e-10) if self.tol is None else self.tol
+        core = bind(
+            _likelihood_ratio,
+            bandwidths=pair.candidates("bandwidth", self.bandwidth, above=0),
+            penalty=None,
+            penalized=False,
+            basis=check_rank(self.basis, "basis"),
+            folds=count("folds", self.folds, 2),
+            tol=pair.number("tol", tol, at_least=0),
+            max_steps=count("max_steps", self.max_steps),
+        )
+        return Estimator("kliep", core, "Raise max_steps or tol.", self.standardize)
 
 
-def _configure_prm(
-    pair: Pair, bandwidth: Any, penalty: Any, basis: int, folds: int, standardize: bool, tol: Any, max_steps: int
-) -> Estimator:
-    plain = _configure_kliep(pair, bandwidth, basis, folds, standardize, tol, max_steps)
-    return plain._replace(
-        name="prm", core=bind(plain.core, penalized=True, penalty=pair.number("penalty", penalty, at_least=0))
-    )
+@dataclass(frozen=True)
+class PRM(KLIEP):
+    penalty: Scalar | None
+
+    def configure(self, pair: Pair) -> Estimator:
+        unpenalized = super().configure(pair)
+        penalty = pair.number("penalty", self.penalty, at_least=0)
+        return unpenalized._replace(name="prm", core=bind(unpenalized.core, penalized=True, penalty=penalty))
 
 
-@configured_by(_configure_kliep)
+@configured_by(KLIEP)
 def kliep(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
-    bandwidth: Any = None,
+    bandwidth: Scalar | Vector | None = None,
     basis: int = 100,
     folds: int = 5,
     standardize: bool = True,
-    tol: Any = None,
+    tol: Scalar | None = None,
     max_steps: int = 100,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """Maximise the target's mean log ratio over non-negative sums of Gaussian bumps that average 1 on the source.
 
@@ -211,31 +222,32 @@ def kliep(
     >>> print(abs(np.mean(kliep(source, target).values * source) - target.mean()) < 0.1)
     True
     """
-    return estimate(_configure_kliep, **locals())
+    settings = KLIEP(bandwidth, basis, folds, standardize, tol, max_steps)
+    return estimate(settings, x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)
 
 
-def prm_penalty(m: Any, tau: Any = 1.0, constant: Any = 1.0) -> Any:
+def prm_penalty(m: float | Array, tau: float | Array = 1.0, constant: float | Array = 1.0) -> float | Array:
     """The schedule γ = c · m ^ (−2 / (2 + τ)) that Theorems 3 and 4 assume."""
     return constant * m ** (-2 / (2 + tau))
 
 
-@configured_by(_configure_prm)
+@configured_by(PRM)
 def prm(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
-    bandwidth: Any = None,
-    penalty: Any = None,
+    bandwidth: Scalar | Vector | None = None,
+    penalty: Scalar | None = None,
     basis: int = 100,
     folds: int = 5,
     standardize: bool = True,
-    tol: Any = None,
+    tol: Scalar | None = None,
     max_steps: int = 100,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """Penalised risk minimisation: minimise mean g(source) − mean log g(target) + γ/2 ‖g‖², then rescale to mean 1.
 
@@ -244,4 +256,5 @@ def prm(
     Args:
         penalty: γ. The default is `prm_penalty(m, constant=0.01)`, for m effective source rows.
     """
-    return estimate(_configure_prm, **locals())
+    settings = PRM(bandwidth, basis, folds, standardize, tol, max_steps, penalty)
+    return estimate(settings, x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)

@@ -6,6 +6,7 @@
 Means count each row by its share. The paper has no penalty.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import check_rank, default_rank, nystrom_map
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.typing import Key, Rows, Scalar, Vector
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._kmm_penalty import choose_penalty
 from drjax.weights._kmm_solvers import Matching, solve_dual, solve_primal
 
@@ -44,58 +46,68 @@ def _match_means(
     return found._replace(settings={"bandwidth": kernel.bandwidth, "penalty": penalty})
 
 
-def _configure(
-    pair: Pair,
-    bandwidth: Any,
-    upper: Any,
-    penalty: Any,
-    rank: Any,
-    standardize: bool,
-    tol: Any,
-    kernel: Any,
-    max_steps: Any,
-) -> Estimator:
-    automatic = isinstance(rank, str) and rank == "auto"
-    dense = rank is None or (automatic and pair.rows <= _DENSE_BY_DEFAULT)
-    if dense:
-        limit_rows("kmm with rank=None", pair.rows, MAX_DENSE_ROWS, 'Pass rank="auto" or a number of features.')
-    exact = penalty is not None and not is_traced(penalty) and bool(np.all(np.asarray(penalty) == 0))
-    dual = not dense and not exact
-    tolerance = _EXACT_TOLERANCE if exact else _DUAL_TOLERANCE if dual else _PRIMAL_TOLERANCE
-    checked = check_kernel(pair.checks, kernel, bandwidth, pair.dtype)
-    core = bind(
-        _match_means,
-        kernel=checked,
-        penalty=pair.number("penalty", penalty, at_least=0),
-        upper=pair.number("upper", _DEFAULT_UPPER if upper is None else upper, at_least=1, at_most=np.inf),
-        rank=default_rank(pair.width) if dense or automatic else check_rank(rank),
-        dual=dual,
-        dense=dense,
-        tol=pair.number("tol", by_precision(pair.dtype, *tolerance) if tol is None else tol, at_least=0),
-        max_steps=(200 if dual else 100_000) if max_steps is None else count("max_steps", max_steps),
-    )
-    remedy = "Raise max_steps, tol or the penalty."
-    return Estimator("kmm", core, remedy, standardize, checked.radial, not checked.radial, dense and not automatic)
+@dataclass(frozen=True)
+class KMM(EstimatorSettings):
+    bandwidth: Scalar | None
+    upper: Scalar | None
+    penalty: Scalar | None
+    rank: int | str | None
+    standardize: bool
+    tol: Scalar | None
+    kernel: str | KernelFunction
+    max_steps: int | None
+
+    def configure(self, pair: Pair) -> Estimator:
+        automatic = isinstance(self.rank, str) and self.rank == "auto"
+        dense = self.rank is None or (automatic and pair.rows <= _DENSE_BY_DEFAULT)
+        if dense:
+            limit_rows("kmm with rank=None", pair.rows, MAX_DENSE_ROWS, 'Pass rank="auto" or a number of features.')
+        exact = self.penalty is not None and not is_traced(self.penalty) and bool(np.all(np.asarray(self.penalty) == 0))
+        dual = not dense and not exact
+        tolerances = _EXACT_TOLERANCE if exact else _DUAL_TOLERANCE if dual else _PRIMAL_TOLERANCE
+        tol = by_precision(pair.dtype, *tolerances) if self.tol is None else self.tol
+        upper = _DEFAULT_UPPER if self.upper is None else self.upper
+        kernel = check_kernel(pair.checks, self.kernel, self.bandwidth, pair.dtype)
+        core = bind(
+            _match_means,
+            kernel=kernel,
+            penalty=pair.number("penalty", self.penalty, at_least=0),
+            upper=pair.number("upper", upper, at_least=1, at_most=np.inf),
+            rank=default_rank(pair.width) if dense or automatic else check_rank(self.rank),
+            dual=dual,
+            dense=dense,
+            tol=pair.number("tol", tol, at_least=0),
+            max_steps=(200 if dual else 100_000) if self.max_steps is None else count("max_steps", self.max_steps),
+        )
+        return Estimator(
+            "kmm",
+            core,
+            "Raise max_steps, tol or the penalty.",
+            standardize=self.standardize,
+            centred=kernel.radial,
+            own_width=not kernel.radial,
+            dense=dense and not automatic,
+        )
 
 
-@configured_by(_configure)
+@configured_by(KMM)
 def kmm(
-    x_source: Any,
-    x_target: Any,
-    bandwidth: Any = None,
-    upper: Any = None,
-    penalty: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    bandwidth: Scalar | None = None,
+    upper: Scalar | None = None,
+    penalty: Scalar | None = None,
     rank: int | str | None = "auto",
     standardize: bool = True,
-    tol: Any = None,
-    key: Any = None,
+    tol: Scalar | None = None,
+    key: Key | None = None,
     *,
     kernel: str | KernelFunction = "gaussian",
     max_steps: int | None = None,
-    source_weight: Any = None,
-    target_weight: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
 ) -> Weights:
     """Minimise MMD²(w) + penalty · mean((w − 1)²) subject to 0 ≤ w ≤ upper and mean(w) = 1.
 
@@ -114,4 +126,5 @@ def kmm(
     >>> print(abs(np.mean(kmm(source, target).values * source) - target.mean()) < 0.1)
     True
     """
-    return estimate(_configure, **locals())
+    settings = KMM(bandwidth, upper, penalty, rank, standardize, tol, kernel, max_steps)
+    return estimate(settings, x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)

@@ -1,14 +1,15 @@
 """Weights from a neural network that tells target rows from source rows, stopped early on rows that it hasn't seen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from drjax import losses
 from drjax._base.pytrees import bind, pytree, static, take
@@ -16,15 +17,19 @@ from drjax._base.results import Info, Weights
 from drjax._base.sampling import SUBSAMPLE_ROWS, as_key
 from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
-from drjax._networks.adapters import Network
-from drjax._networks.options import check_training, has_own_network
+from drjax._networks.adapters import Adapter
+from drjax._networks.options import NetworkOptions
 from drjax._networks.training import Progress, Training
 from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.samples import Samples
+from drjax.typing import Key, Network, Rows, Scalar, Vector
 from drjax.weights._domains import label_domains, tame
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._evidence import held_out_strength
 from drjax.weights._taper import taper
+
+if TYPE_CHECKING:
+    import optax  # slow to import
 
 _STEPS_PER_CHECK = 10
 _DECAY = 2.0  # on the built-in network's squared weights, beside the summed log loss
@@ -34,7 +39,7 @@ _DECAY = 2.0  # on the built-in network's squared weights, beside the summed log
 class _Logit:
     """A network's score plus a line, whose slope is 0 beside the caller's own network."""
 
-    network: Network
+    network: Adapter
     slope: Array
     level: Array
     built_in: bool = static()
@@ -58,48 +63,80 @@ class _Mean:
         return lax.map(lambda member: member(x), self.members).mean(axis=0)
 
 
-def _stop_early(samples: Samples, key: Array, training: Training, folds: int) -> Estimate:
-    domains, built_in = label_domains(samples, SUBSAMPLE_ROWS), training.network is None
-    x, rows = domains.x, domains.rows
-    # Each fold's rows are gathered, so that a check doesn't pass over the others.
-    sides = [-(-len(own.x) // folds) * folds for own in (domains.source, domains.target)]
-    slots = np.concatenate([np.arange(side).reshape(-1, folds) for side in sides]).T
-    late = np.arange(slots.shape[1]) >= sides[0] // folds
-    real = slots < np.where(late, len(domains.target.x), len(domains.source.x))
-    positions = (real * (slots + late * len(domains.source.x))).astype(np.int32)
+class _Checkpoint(NamedTuple):
+    """A network after this many `steps`, with its `loss` and its logits on the held-out fold."""
 
-    def without(fold: tuple[Array, Array, Array]) -> tuple[_Logit, Array, Array]:
+    loss: Array
+    logit: _Logit
+    held_out: Array
+    steps: Array | np.int32
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def _fold_positions(source_rows: int, target_rows: int, folds: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each fold's positions among the source's rows and then the target's, and which of them aren't padding.
+
+    A fold's rows are gathered, so that a check doesn't pass over the others.
+    """
+    sides = [_round_up(rows, folds) for rows in (source_rows, target_rows)]
+    slots = np.concatenate([np.arange(side).reshape(-1, folds) for side in sides]).T
+    in_target = np.arange(slots.shape[1]) >= sides[0] // folds
+    real = slots < np.where(in_target, target_rows, source_rows)
+    positions = real * (slots + in_target * source_rows)
+    return positions.astype(np.int32), real
+
+
+def _stop_early(samples: Samples, key: Array, training: Training, folds: int) -> Estimate:
+    """By Bayes' rule, log w(x) = logit P(target | x) − logit P(target). The last term is `rows.offset`.
+
+    For each fold, a network descends the log loss on the other rows, and is kept at its least loss on that fold.
+    """
+    domains = label_domains(samples, SUBSAMPLE_ROWS)
+    built_in = training.network is None
+    x = domains.x
+    rows = domains.rows
+    positions, real = _fold_positions(len(domains.source.x), len(domains.target.x), folds)
+
+    def train_without(fold: tuple[Array, Array, Array]) -> _Checkpoint:
         key, held, real = fold
         start_key, batch_key, dropout = jax.random.split(key, 3)
         # Bounded units can't make a ratio explode at the edge of the data.
         first = training.initial(start_key, x.shape[1], 1, x.dtype, jnp.tanh)
-        checked = rows._replace(signs=take(rows.signs, held), counts=take(rows.counts, held) * real)
+        held_rows = rows._replace(signs=take(rows.signs, held), counts=take(rows.counts, held) * real)
         costs = rows.counts.at[held].multiply(1 - real.astype(x.dtype))
         batch = training.batches(costs / costs.sum(), batch_key)
 
         def logit(params: tuple[Any, Array, Array], state: Any) -> _Logit:
-            return _Logit(replace(first, params=params[0], state=state), *params[1:], built_in)
+            layers, slope, level = params
+            return _Logit(replace(first, params=layers, state=state), slope, level, built_in)
 
         def objective(params: tuple[Any, Array, Array], state: Any, step: Array) -> tuple[Array, Any]:
-            index, shares = batch(step)
+            index, weights = batch(step)
             logits, state = logit(params, state).forward(take(x, index), jax.random.fold_in(dropout, step), True)
-            size = sum((leaf**2).sum() for leaf in jax.tree.leaves(params[0])) if built_in else 0
-            return shares @ losses.log(
-                take(rows.signs, index), logits + rows.offset
-            ) + _DECAY * size / costs.sum(), state
+            squared_norm = sum((leaf**2).sum() for leaf in jax.tree.leaves(params[0])) if built_in else 0
+            loss = weights @ losses.log(take(rows.signs, index), logits + rows.offset)
+            return loss + _DECAY * squared_norm / costs.sum(), state
 
-        def check(carry: tuple[Progress, Any], steps: Any) -> tuple[tuple[Progress, Any], None]:
-            now = training.descend(objective, carry[0], steps)[0]
-            logits = logit(now.params, now.state)(take(x, held))
-            found = checked.log_loss(logits), (logit(now.params, now.state), logits, steps[-1] + 1)
-            return (now, jax.tree.map(partial(lax.select, found[0] < carry[1][0]), found, carry[1])), None
+        def check(carry: tuple[Progress, _Checkpoint], steps: Any) -> tuple[tuple[Progress, _Checkpoint], None]:
+            progress, best = carry
+            progress, _ = training.descend(objective, progress, steps)
+            current = logit(progress.params, progress.state)
+            logits = current(take(x, held))
+            latest = _Checkpoint(held_rows.log_loss(logits), current, logits, steps[-1] + 1)
+            best = jax.tree.map(partial(lax.select, latest.loss < best.loss), latest, best)
+            return (progress, best), None
 
         start = training.begin((first.params, jnp.zeros_like(x[0]), jnp.zeros((), x.dtype)), first.state)
-        none: Any = jnp.full((), jnp.inf, x.dtype), (logit(start.params, start.state), 0 * checked.counts, np.int32(0))
+        infinite = jnp.full((), jnp.inf, x.dtype)
+        untrained = _Checkpoint(infinite, logit(start.params, start.state), 0 * held_rows.counts, np.int32(0))
         steps = np.arange(training.steps, dtype=np.int32).reshape(-1, _STEPS_PER_CHECK)
-        return lax.scan(check, (start, none), steps)[0][1][1]
+        (_, best), _ = lax.scan(check, (start, untrained), steps)
+        return best
 
-    members, logits, steps = lax.map(without, (jax.random.split(as_key(key), folds), positions, real))
+    _, members, logits, steps = lax.map(train_without, (jax.random.split(as_key(key), folds), positions, real))
     held_out = jnp.zeros_like(rows.counts).at[positions].add(logits * real)
     strength = held_out_strength(*domains.split(jax.nn.sigmoid(held_out)), domains.source, domains.target)
     function = taper(_Mean(members), samples.target_subsample)
@@ -107,45 +144,39 @@ def _stop_early(samples: Samples, key: Array, training: Training, folds: int) ->
     return Estimate(function, info, {"steps": steps.mean(dtype=x.dtype)}, logarithmic=True, strength=strength)
 
 
-def _configure(
-    pair: Pair,
-    folds: int,
-    hidden: Sequence[int],
-    network: Any,
-    apply: Any,
-    params: Any,
-    optimizer: Any,
-    learning_rate: Any,
-    steps: int,
-    batch_size: int,
-) -> Estimator:
-    options = {name: value for name, value in locals().items() if name not in ("pair", "folds")}
-    options["steps"] = -(-count("steps", steps) // _STEPS_PER_CHECK) * _STEPS_PER_CHECK
-    training = check_training(pair.checks, pair.number, (pair.width, pair.row_shape, pair.dtype), **options)
-    core = bind(_stop_early, key=pair.key, training=training, folds=count("folds", folds, 2))
-    built_in = training.network is None
-    return Estimator("neural", core, "Lower the learning rate.", built_in, built_in, own_width=True)
+@dataclass(frozen=True)
+class Neural(NetworkOptions, EstimatorSettings):
+    folds: int
+
+    def configure(self, pair: Pair) -> Estimator:
+        steps = _round_up(count("steps", self.steps), _STEPS_PER_CHECK)
+        options = replace(self, steps=steps)
+        training = options.check_training(pair.checks, pair.number, pair.width, pair.row_shape, pair.dtype)
+        core = bind(_stop_early, key=pair.key, training=training, folds=count("folds", self.folds, 2))
+        built_in = training.network is None
+        remedy = "Lower the learning rate."
+        return Estimator("neural", core, remedy, standardize=built_in, centred=built_in, own_width=True)
 
 
-@configured_by(_configure)
+@configured_by(Neural)
 def neural(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
     folds: int = 5,
     hidden: Sequence[int] = (32,),
-    network: Any = None,
+    network: Network | None = None,
     apply: Callable[..., Array] | None = None,
-    params: Any = None,
-    optimizer: Any = None,
-    learning_rate: Any = 0.02,
+    params: PyTree | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
+    learning_rate: Scalar = 0.02,
     steps: int = 200,
     batch_size: int = 256,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """The odds from a network that tells target rows from source rows, on up to 16,384 rows of each.
 
@@ -158,4 +189,15 @@ def neural(
             gives one logit per row, and gets the rows as they are.
         steps: The most steps for each copy. The held-out loss is checked after every ten.
     """
-    return estimate(_configure, **locals(), any_shape=has_own_network(locals()))
+    settings = Neural(hidden, network, apply, params, optimizer, learning_rate, steps, batch_size, folds)
+    return estimate(
+        settings,
+        x_source,
+        x_target,
+        source_weight,
+        target_weight,
+        source_mask,
+        target_mask,
+        key,
+        any_shape=settings.has_own_network,
+    )

@@ -19,6 +19,7 @@ from drjax._base.tails import fit_tail
 from drjax._inputs.arrays import beside, float_type, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import Table
+from drjax.typing import Scalar, WeightsLike
 from drjax.weights._given import mean_ratio
 
 
@@ -89,7 +90,7 @@ def _tail_index(values: Array) -> Array:
     return fit_tail(values).shape
 
 
-def _measure(core: Callable[[Array], Array], weights: Any) -> Array:
+def _measure(core: Callable[[Array], Array], weights: WeightsLike) -> Array:
     checks = Checks()
     dtype = float_type(checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights))
     values = checks.weights(weights, None, None, any_scale=True)
@@ -99,7 +100,7 @@ def _measure(core: Callable[[Array], Array], weights: Any) -> Array:
 class _Given:
     """Checked ratios in their `unit`, which is their mean under the rows' `own` weights."""
 
-    def __init__(self, weights: Any) -> None:
+    def __init__(self, weights: WeightsLike) -> None:
         self.checks = checks = Checks()
         self.weights = weights
         plain = checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
@@ -123,7 +124,7 @@ class _Given:
         return replace(self.weights, values=values, ratio=ratio)
 
 
-def effective_sample_size(weights: Any) -> Array:
+def effective_sample_size(weights: WeightsLike) -> Array:
     """(Σw)² / Σw²: the number of unweighted rows whose mean would be as precise.
 
     >>> print(effective_sample_size([2.0, 2.0, 0.0, 0.0]))
@@ -132,7 +133,7 @@ def effective_sample_size(weights: Any) -> Array:
     return _measure(effective_rows, weights)
 
 
-def flatten(weights: Any, power: Any = 0.5) -> Any:
+def flatten(weights: WeightsLike, power: Scalar = 0.5) -> Weights | Array:
     """w ^ power (Shimodaira 2000). Power 0 gives uniform weights and 1 leaves them alone.
 
     Like every transform, it gives an array with mean 1 for an array, and for `Weights` gives `Weights` whose `ratio`
@@ -142,20 +143,20 @@ def flatten(weights: Any, power: Any = 0.5) -> Any:
     return given.transform(_flatten, power=given.number("power", power, at_least=0, at_most=1))
 
 
-def clip(weights: Any, upper: Any) -> Any:
+def clip(weights: WeightsLike, upper: Scalar) -> Weights | Array:
     """The multiple of the weights that has mean 1 once it is capped at `upper`, so that none exceeds it.
 
     >>> print(clip([1.0, 1.0, 2.0, 12.0], 2.0))
     [0.5 0.5 1.  2. ]
     """
     given = _Given(weights)
-    upper = given.number("upper", upper, at_least=1)
+    cap = given.number("upper", upper, at_least=1)
     message = "upper is too low for the positive weights to reach mean 1. Raise it."
-    given.checks.require((given.own * (given.values > 0)).sum() * upper >= given.own.sum(), message)
-    return given.transform(_clip, False, upper=upper)
+    given.checks.require((given.own * (given.values > 0)).sum() * cap >= given.own.sum(), message)
+    return given.transform(_clip, False, upper=cap)
 
 
-def truncate(weights: Any, threshold: Any = None, *, normalize: bool = True) -> Any:
+def truncate(weights: WeightsLike, threshold: Scalar | None = None, *, normalize: bool = True) -> Weights | Array:
     """Cap the weights at `threshold` times their mean, √m by default (Ionides 2008), then rescale.
 
     With `normalize=False` it is min(w, threshold), on the weights' own scale, with the same default cap.
@@ -170,7 +171,7 @@ def truncate(weights: Any, threshold: Any = None, *, normalize: bool = True) -> 
     )
 
 
-def pareto_tail_index(weights: Any) -> Array:
+def pareto_tail_index(weights: WeightsLike) -> Array:
     """The shape k of a Pareto tail fitted to the ⌈min(0.2m, 3√m)⌉ largest of m positive weights (Vehtari et al. 2024).
 
     Weighted means are unreliable above min(1 − 1/log₁₀ m, 0.7). Weights tied with the next largest are not in the tail,
@@ -180,6 +181,6 @@ def pareto_tail_index(weights: Any) -> Array:
     return _measure(_tail_index, weights)
 
 
-def pareto_smooth(weights: Any) -> Any:
+def pareto_smooth(weights: WeightsLike) -> Weights | Array:
     """Replace the largest weights by the quantiles of their Pareto tail, none above the largest, and rescale."""
     return _Given(weights).transform(_pareto_smooth)

@@ -1,6 +1,6 @@
 """Unconstrained least-squares importance fitting (Kanamori et al. 2009) and its relative form (Yamada et al. 2013)."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,8 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, typical_distance
 from drjax.kernels._functions import unit_gaussian
 from drjax.kernels._nystrom import check_rank
 from drjax.solvers._linalg import add_diagonal, eigh, solve_positive, weighted_gram
-from drjax.weights._estimate import Estimate, Estimator, estimate
+from drjax.typing import Key, Rows, Scalar, Vector
+from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._evidence import held_out_strength, moments
 
 _BANDWIDTH_FACTORS = np.geomspace(0.1, 1.6, 9)
@@ -123,32 +124,40 @@ def _least_squares_ratio(
     )
 
 
-def _configure(pair: Pair, bandwidth: Any, penalty: Any, relative: Any, basis: int, standardize: bool) -> Estimator:
-    core = bind(
-        _least_squares_ratio,
-        bandwidths=pair.candidates("bandwidth", bandwidth, above=0),
-        penalties=pair.candidates("penalty", _PENALTIES if penalty is None else penalty, above=0),
-        relative=pair.number("relative", relative, at_least=0, below=1),
-        basis=check_rank(basis, "basis"),
-    )
-    return Estimator("ulsif", core, "Raise the penalty.", standardize)
+@dataclass(frozen=True)
+class ULSIF(EstimatorSettings):
+    bandwidth: Scalar | Vector | None
+    penalty: Scalar | Vector | None
+    relative: Scalar
+    basis: int
+    standardize: bool
+
+    def configure(self, pair: Pair) -> Estimator:
+        core = bind(
+            _least_squares_ratio,
+            bandwidths=pair.candidates("bandwidth", self.bandwidth, above=0),
+            penalties=pair.candidates("penalty", _PENALTIES if self.penalty is None else self.penalty, above=0),
+            relative=pair.number("relative", self.relative, at_least=0, below=1),
+            basis=check_rank(self.basis, "basis"),
+        )
+        return Estimator("ulsif", core, "Raise the penalty.", self.standardize)
 
 
-@configured_by(_configure)
+@configured_by(ULSIF)
 def ulsif(
-    x_source: Any,
-    x_target: Any,
-    source_weight: Any = None,
-    target_weight: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
     *,
-    bandwidth: Any = None,
-    penalty: Any = None,
-    relative: Any = 0.0,
+    bandwidth: Scalar | Vector | None = None,
+    penalty: Scalar | Vector | None = None,
+    relative: Scalar = 0.0,
     basis: int = 100,
     standardize: bool = True,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Weights:
     """Fit the ratio by least squares, in closed form, as 1 plus a penalised sum of Gaussian bumps, clipped at 0.
 
@@ -158,4 +167,5 @@ def ulsif(
         relative: α in [0, 1). The estimate is then of p / (αp + (1 − α)q), which is bounded by 1/α, rescaled to mean 1.
         basis: The number of bumps, centred on target rows.
     """
-    return estimate(_configure, **locals())
+    settings = ULSIF(bandwidth, penalty, relative, basis, standardize)
+    return estimate(settings, x_source, x_target, source_weight, target_weight, source_mask, target_mask, key)
