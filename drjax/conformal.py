@@ -15,6 +15,12 @@ from drjax._base.ordering import sort_order
 from drjax._base.pytrees import bind, take
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
+from drjax.typing import (
+    Scalar,
+    Scores,
+    Vector,
+    WeightsLike,
+)
 
 __all__ = ["intervals", "quantile", "sets"]
 
@@ -49,7 +55,9 @@ def _quantile(
     )
 
 
-def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None) -> Array:
+def quantile(
+    scores: Vector, weights: WeightsLike | None, new_weights: Vector, alpha: Scalar = 0.1, *, mask: Vector | None = None
+) -> Array:
     """For each new row, the 1 − alpha quantile of the weighted scores with that row's own weight placed at +∞.
 
     A threshold is infinite where the calibration rows weigh too little beside the new row.
@@ -61,7 +69,13 @@ def quantile(scores: Any, weights: Any, new_weights: Any, alpha: Any = 0.1, *, m
 
 
 def intervals(
-    residuals: Any, weights: Any, predictions: Any, new_weights: Any, alpha: Any = 0.1, *, mask: Any = None
+    residuals: Vector,
+    weights: WeightsLike | None,
+    predictions: Vector,
+    new_weights: Vector,
+    alpha: Scalar = 0.1,
+    *,
+    mask: Vector | None = None,
 ) -> tuple[Array, Array]:
     """Lower and upper limits for the labels of new rows.
 
@@ -85,15 +99,15 @@ def _class_probabilities(checks: Checks, name: str, probabilities: Any, mask: An
 
 
 def sets(
-    probabilities: Any,
-    y: Any,
-    weights: Any,
-    new_probabilities: Any,
-    new_weights: Any,
-    alpha: Any = 0.1,
+    probabilities: Scores,
+    y: Vector,
+    weights: WeightsLike | None,
+    new_probabilities: Scores,
+    new_weights: Vector,
+    alpha: Scalar = 0.1,
     *,
     per_class: bool = True,
-    mask: Any = None,
+    mask: Vector | None = None,
 ) -> Array:
     """Booleans of shape (new rows, classes): the classes whose probability is high enough to be kept.
 

@@ -1,6 +1,7 @@
 """Is there a shift, in which columns, and can these weights be trusted to correct it?"""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -21,6 +22,12 @@ from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.permutation import permutation_test
 from drjax._preprocessing.samples import Prepared
 from drjax.kernels._nystrom import default_rank
+from drjax.typing import (
+    Key,
+    Rows,
+    Vector,
+    WeightsLike,
+)
 
 __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outside_support", "shift_test"]
 
@@ -42,7 +49,7 @@ class Balance:
 
     before: Array
     after: Array
-    columns: tuple[Any, ...] = static()
+    columns: tuple[Hashable, ...] = static()
 
     def largest(self, count: int) -> np.ndarray:
         """The positions of the columns that differ most, before or after."""
@@ -162,15 +169,15 @@ def _balance(pair: Pair, weights: Any) -> Balance:
 
 
 def shift_test(
-    x_source: Any,
-    x_target: Any,
+    x_source: Rows,
+    x_target: Rows,
     *,
     permutations: int = 499,
-    source_weight: Any = None,
-    target_weight: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> ShiftTest:
     """A permutation test of whether the two samples, with their own weights, share one distribution.
 
@@ -181,14 +188,14 @@ def shift_test(
 
 
 def balance(
-    x_source: Any,
-    x_target: Any,
-    weights: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    weights: WeightsLike | None = None,
     *,
-    source_weight: Any = None,
-    target_weight: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
 ) -> Balance:
     """Each column's mean difference, over the root of the two samples' mean variance.
 
@@ -198,14 +205,14 @@ def balance(
 
 
 def outside_support(
-    x_source: Any,
-    x_target: Any,
+    x_source: Rows,
+    x_target: Rows,
     *,
-    source_weight: Any = None,
-    target_weight: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Array:
     """The share of the target that lies where none of the source's rows do. From 0.8 up, drjax reports no overlap.
 
@@ -219,16 +226,16 @@ def outside_support(
 
 
 def diagnose(
-    x_source: Any,
-    x_target: Any,
-    weights: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    weights: WeightsLike | None = None,
     *,
     permutations: int = 499,
-    source_weight: Any = None,
-    target_weight: Any = None,
-    source_mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    source_mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> Diagnostics:
     """All of the diagnostics at once."""
     pair, product = _read(**{name: value for name, value in locals().items() if name != "permutations"})

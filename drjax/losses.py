@@ -11,6 +11,11 @@ from jax import Array
 from drjax._base.pytrees import Bound, bind, pytree, static
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import choice
+from drjax.typing import (
+    Labels,
+    Scalar,
+    Scores,
+)
 
 __all__ = ["absolute", "error", "hinge", "huber", "log", "poisson", "quantile", "squared"]
 
@@ -44,7 +49,7 @@ class Loss:
         return not isinstance(self.name, str)
 
     @property
-    def name(self) -> Any:
+    def name(self) -> str | LossFunction:
         """A name from this module, or the caller's own function."""
         function, options = self.function.unpack()
         return _name_of(function) or (self.function if options else function)
@@ -82,14 +87,15 @@ def _floats(values: Any) -> Array:
     return values.astype(float_type(values))
 
 
-def _residuals(y: Any, scores: Any) -> Array:
+def _residuals(y: Labels, scores: Scores) -> Array:
     scores = _floats(scores)
     return (jnp.asarray(y).reshape(scores.shape) - scores).reshape(len(scores), -1)
 
 
-def _margins(y: Any, scores: Any) -> Array:
+def _margins(y: Labels, scores: Scores) -> Array:
     """The true class's score less the best other's."""
-    y, scores = jnp.asarray(y).reshape(len(scores)), _floats(scores)
+    scores = _floats(scores)
+    y = jnp.asarray(y).reshape(len(scores))
     if scores.ndim == 1:
         return jnp.where(y > 0, scores, -scores)
     true = y[:, None] == jnp.arange(scores.shape[1])
@@ -97,19 +103,19 @@ def _margins(y: Any, scores: Any) -> Array:
 
 
 @_loss("mean squared error", power=2)
-def squared(y: Any, scores: Any) -> Array:
+def squared(y: Labels, scores: Scores) -> Array:
     """(y − f)², averaged over outputs."""
     return (_residuals(y, scores) ** 2).mean(axis=1)
 
 
 @_loss("mean absolute error", power=1)
-def absolute(y: Any, scores: Any) -> Array:
+def absolute(y: Labels, scores: Scores) -> Array:
     """|y − f|, averaged over outputs."""
     return abs(_residuals(y, scores)).mean(axis=1)
 
 
 @_loss("Huber loss")
-def huber(y: Any, scores: Any, delta: Any = 1.0) -> Array:
+def huber(y: Labels, scores: Scores, delta: Scalar = 1.0) -> Array:
     """½ (y − f)² up to `delta`, which is in the labels' units, and linear beyond."""
     sizes = abs(_residuals(y, scores))
     inside = jnp.minimum(sizes, jnp.asarray(delta, sizes.dtype))
@@ -117,14 +123,14 @@ def huber(y: Any, scores: Any, delta: Any = 1.0) -> Array:
 
 
 @_loss("pinball loss")
-def quantile(y: Any, scores: Any, quantile: Any = 0.5) -> Array:
+def quantile(y: Labels, scores: Scores, quantile: Scalar = 0.5) -> Array:
     """The pinball loss, which is least where f is that `quantile` of y."""
     residuals = _residuals(y, scores)
     return (residuals * (jnp.asarray(quantile, residuals.dtype) - (residuals < 0))).mean(axis=1)
 
 
 @_loss("half Poisson deviance", logarithmic=True)
-def poisson(y: Any, scores: Any) -> Array:
+def poisson(y: Labels, scores: Scores) -> Array:
     """exp(f) − y f + y log y − y, for counts or amounts y ≥ 0. The score f is the logarithm of their mean."""
     scores = _floats(scores)
     y = jnp.asarray(y, scores.dtype).reshape(scores.shape)
@@ -134,7 +140,7 @@ def poisson(y: Any, scores: Any) -> Array:
 
 
 @_loss("log loss", power=0)
-def log(y: Any, scores: Any) -> Array:
+def log(y: Labels, scores: Scores) -> Array:
     """−log p(y), from logits of shape (rows,) or (rows, classes)."""
     scores = _floats(scores)
     if scores.ndim == 1:
@@ -144,13 +150,13 @@ def log(y: Any, scores: Any) -> Array:
 
 
 @_loss("hinge loss", power=0)
-def hinge(y: Any, scores: Any) -> Array:
+def hinge(y: Labels, scores: Scores) -> Array:
     """max(0, 1 − margin)."""
     return jnp.maximum(1 - _margins(y, scores), 0)
 
 
 @_loss("error rate", power=0, counts_mistakes=True)
-def error(y: Any, scores: Any) -> Array:
+def error(y: Labels, scores: Scores) -> Array:
     """1 for a wrong class, 0 for the right one, and ½ for a tie."""
     return (1 - jnp.sign(_margins(y, scores))) / 2
 

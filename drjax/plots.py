@@ -1,16 +1,28 @@
 """Pictures of a shift and of what was done about it. Each function draws on `ax`, or on new axes, and returns them."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
-from drjax._inputs.arrays import as_array
+from drjax._fit.result import Fit
+from drjax._inputs.arrays import Numbers, as_array
 from drjax._inputs.checks import Checks, choice, normal_quantile
-from drjax.diagnostics import Balance
+from drjax.diagnostics import Balance, Diagnostics
+from drjax.simulate import SyntheticSweep
 from drjax.simulate._study import METHOD, TRIAL, VALUE
+from drjax.typing import (
+    WeightsLike,
+)
 from drjax.weights import effective_sample_size
+
+if TYPE_CHECKING:  # slow to import
+    import pandas as pd
+    from sklearn.base import BaseEstimator
 
 __all__ = ["balance", "selection_path", "study", "sweep", "weights"]
 
@@ -25,7 +37,7 @@ def _first_attribute(source: Any, *names: str) -> Any:
     return next((getattr(source, name) for name in names if hasattr(source, name)), source)
 
 
-def weights(source: Any, ax: Axes | None = None) -> Axes:
+def weights(source: "WeightsLike | Fit | BaseEstimator", ax: Axes | None = None) -> Axes:
     """A histogram of the weights in an array, a `Weights`, a `Fit` or a fitted estimator."""
     checks, given = Checks(), _first_attribute(source, "weights_", "weights")
     values = np.asarray(checks.weights(given, None, None))
@@ -39,7 +51,9 @@ def weights(source: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def balance(source: Any, ax: Axes | None = None, *, columns: int = 20) -> Axes:
+def balance(
+    source: "Balance | Diagnostics | Fit | BaseEstimator", ax: Axes | None = None, *, columns: int = 20
+) -> Axes:
     """Mean differences before and after weighting, in the `columns` that differ most.
 
     `source` is a `Balance`, `Diagnostics`, a `Fit` or a fitted estimator.
@@ -60,7 +74,7 @@ def balance(source: Any, ax: Axes | None = None, *, columns: int = 20) -> Axes:
     return ax
 
 
-def selection_path(source: Any, ax: Axes | None = None) -> Axes:
+def selection_path(source: "Fit | BaseEstimator", ax: Axes | None = None) -> Axes:
     """Each candidate's weighted held-out loss, with a disc whose area is its share of the model.
 
     `source` is a `Fit` or a fitted estimator.
@@ -80,7 +94,7 @@ def selection_path(source: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _band(ax: Axes, x: Any, band: np.ndarray, **style: Any) -> Any:
+def _band(ax: Axes, x: ArrayLike, band: Numbers, **style: Any) -> Line2D:
     """A line through the middle of three rows, shaded between the other two."""
     style.setdefault("marker", ".")
     (line,) = ax.plot(x, band[1], **style)
@@ -88,21 +102,31 @@ def _band(ax: Axes, x: Any, band: np.ndarray, **style: Any) -> Any:
     return line
 
 
-def _limits(means: np.ndarray, terms: np.ndarray, level: float) -> np.ndarray:
+def _limits(means: Numbers, terms: Numbers, level: float) -> Numbers:
     """From each trial's influence on each mean, as (means, trials). A failed trial leaves a gap."""
     return means + np.outer([-1, 0, 1], normal_quantile(level) * terms.std(axis=1) / max(terms.shape[1] - 1, 1) ** 0.5)
 
 
-def sweep(x: Any, values: Any = None, ax: Axes | None = None, *, level: float = 0.95, **style: Any) -> Axes:
+def sweep(
+    x: ArrayLike | SyntheticSweep,
+    values: ArrayLike | None = None,
+    ax: Axes | None = None,
+    *,
+    level: float = 0.95,
+    **style: Any,
+) -> Axes:
     """The mean over trials of `values`, of shape (settings, trials), with a confidence band for that mean.
 
     `x` has one value per setting, or one per trial, which are averaged. Given a `SyntheticSweep` alone, it draws the
     paper's Figure 3: the geometric mean of RMSE(doubly robust) / RMSE(weighted) against m_eff / m. `style` goes to the
     line.
     """
-    ax, ratios = _axes(ax), hasattr(x, "doubly_robust")
+    ax = _axes(ax)
+    ratios = hasattr(x, "doubly_robust")
     if ratios:
-        x, values = np.asarray(x.effective_sample_size) / x.rows, np.log(np.divide(x.doubly_robust, x.weighted))
+        errors = cast(SyntheticSweep, x)
+        x = np.asarray(errors.effective_sample_size) / errors.rows
+        values = np.log(np.divide(errors.doubly_robust, errors.weighted))
         ax.axhline(1, color="black", linestyle=":", linewidth=1)
         ax.set(xlabel="effective sample size / rows", ylabel="RMSE, doubly robust / weighted")
     x, values = as_array("x", x), as_array("values", values)
@@ -114,7 +138,9 @@ def sweep(x: Any, values: Any = None, ax: Axes | None = None, *, level: float = 
     return ax
 
 
-def _draw_methods(ax: Axes, table: Any, x: str, value: str, baseline: Any, level: float, colors: dict[Any, str]) -> Any:
+def _draw_methods(
+    ax: Axes, table: "pd.DataFrame", x: str, value: str, baseline: Hashable, level: float, colors: dict[Any, str]
+) -> dict[Hashable, Line2D]:
     trials = table.pivot(index=[METHOD, x], columns=TRIAL, values=value).astype(float)
     numeric = table[x].dtype.kind in "iuf"
     settings = np.sort(table[x].unique()) if numeric else table[x].unique()
@@ -135,14 +161,14 @@ def _draw_methods(ax: Axes, table: Any, x: str, value: str, baseline: Any, level
 
 
 def study(
-    table: Any,
+    table: "pd.DataFrame",
     x: str | None = None,
     value: str | None = None,
-    ax: Any = None,
+    ax: Axes | Sequence[Axes] | np.ndarray | None = None,
     *,
-    baseline: Any = None,
+    baseline: Hashable | None = None,
     level: float = 0.95,
-) -> Any:
+) -> Axes | Sequence[Axes] | np.ndarray:
     """Each method's mean over the trials of a `simulate.study` frame, with a confidence band for that mean.
 
     There is a panel for each combination of the other axes' values. One panel gives its axes, and several an array.
@@ -169,15 +195,16 @@ def study(
         across = table[others[-1]].nunique(dropna=False) if others else 1
         down = -(-len(panels) // across)
         ax = plt.subplots(down, across, figsize=(2 + 3 * across, 3.6 * down), sharey=True, layout="constrained")[1]
-    if np.size(ax) < len(panels):
+    panel_axes = np.asarray(ax, object).ravel()
+    if len(panel_axes) < len(panels):
         raise ValueError(
             f"The axes {others} make {len(panels)} panels. Pass as many axes, or select rows of the table."
         )
     lines: dict[Any, Any] = {}
-    for own, (setting, part) in zip(np.ravel(ax), panels, strict=False):
+    for own, (setting, part) in zip(panel_axes, panels, strict=False):
         lines |= _draw_methods(own, part, x, value, baseline, level, methods)
         own.set_title(", ".join(f"{name} = {at}" for name, at in zip(others, setting, strict=True)), **_AS_TEXT)
-    first = np.ravel(ax)[0]
+    first = panel_axes[0]
     first.set_ylabel(value if baseline is None else f"{value} / that of {baseline}", **_AS_TEXT)
     for text in first.legend(lines.values(), map(str, lines)).get_texts():
         text.set(**_AS_TEXT)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -14,11 +15,20 @@ Rows: TypeAlias = ArrayLike
 Vector: TypeAlias = ArrayLike
 """One value for each row, or for each setting in a grid."""
 
+Labels: TypeAlias = ArrayLike
+"""One label for each row, or an array of shape (rows, outputs)."""
+
+Scores: TypeAlias = ArrayLike
+"""A model's output for each row: a vector, or an array of shape (rows, outputs) or (rows, classes)."""
+
 Scalar: TypeAlias = float | ArrayLike
 """One number, which may be traced."""
 
 Key: TypeAlias = Array
 """A JAX key, such as `jax.random.key(0)`."""
+
+RandomState: TypeAlias = int | np.random.RandomState
+"""A seed or a generator, as scikit-learn's `random_state` takes."""
 
 WeightsLike: TypeAlias = Weights | Vector
 """What a weight estimator returned, or one weight for each row."""

@@ -1,10 +1,11 @@
 """A fitted function of new rows, in the caller's units."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 from jax import Array
+from jaxtyping import PyTree
 
 from drjax._base.blocks import map_blocks
 from drjax._base.pytrees import pytree, static
@@ -13,6 +14,10 @@ from drjax._base.scaling import Scaler
 from drjax._inputs.arrays import Numbers, as_array, beside, is_traced, padded_rows, trim
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import Columns, Origin, Table, align_columns, flatten_rows
+from drjax.typing import (
+    Predictor,
+    Rows,
+)
 
 
 def map_features(features: Callable[[Any], Any] | None, x: Numbers) -> Numbers:
@@ -71,6 +76,13 @@ class Inputs:
         return beside(as_array("scores", scores)[0], scores) if single else scores
 
 
+class NamedLoss(Protocol):
+    """What a model needs of a `losses.Loss`, which belongs to a higher layer."""
+
+    @property
+    def name(self) -> str | Callable[..., Array]: ...
+
+
 @pytree
 class Model:
     """A fitted model. `model(x_new)` gives raw scores: predictions, margins, logits or density ratios.
@@ -82,18 +94,18 @@ class Model:
         prior: The model that this one corrects, if any. Its scores are included.
     """
 
-    function: Any
+    function: PyTree  # callable on the prepared rows
     inputs: Inputs
     info: Info
-    prior: Callable[[Any], Any] | None = None
-    criterion: Any = None
+    prior: Predictor | None = None
+    criterion: NamedLoss | None = None
 
     @property
-    def loss(self) -> Any:
+    def loss(self) -> str | Callable[..., Array]:
         """The name of the loss by which `cross_validate` scores this model by default, or your own function."""
         return "squared" if self.criterion is None else self.criterion.name
 
-    def __call__(self, x_new: Any) -> Array:
+    def __call__(self, x_new: Rows) -> Array:
         if self.info.converged.ndim:
             return jax.vmap(lambda model: model(x_new))(self)
         return self.inputs.apply(self.function, x_new, self.prior)

@@ -12,6 +12,10 @@ from drjax._inputs.checks import Checks, limit_rows
 from drjax._inputs.model import Model, map_features
 from drjax.kernels._products import Expansion
 from drjax.solvers._linalg import eigh
+from drjax.typing import (
+    Rows,
+    WeightsLike,
+)
 
 MAX_ROWS = 8192
 
@@ -58,7 +62,9 @@ def _linear_problem(x: Numbers, models: list[Any]) -> tuple[Array, Array | None,
     return (rows**2).sum(axis=1), gram, [(coef**2).sum() for coef in coefs], offsets
 
 
-def constants(x: Any, weights: Any, unweighted: Model, weighted: Model, doubly_robust: Model) -> Constants:
+def constants(
+    x: Rows, weights: WeightsLike | None, unweighted: Model, weighted: Model, doubly_robust: Model
+) -> Constants:
     """Measure m, m_eff, η, tr K, κ, K's condition number and the norms, for three linear or three kernel models.
 
     An intercept counts as one more feature that is always 1. η is the largest weight seen, which can only

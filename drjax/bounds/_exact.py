@@ -4,7 +4,7 @@ With features Φ, costs C = diag(w) / m and penalties Λ, a fit's coefficients a
 doubly robust fit corrects the unweighted A₀ by A (I − Φ A₀).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,8 +13,9 @@ from drjax._base.arithmetic import normalized
 from drjax._inputs.arrays import pad
 from drjax._preprocessing.pair import Pair
 from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
+from drjax.typing import Rows, Scalar, Vector, WeightsLike
 
-Rows = tuple[Array, Array]
+_ArrayPair = tuple[Array, Array]
 
 
 class BiasVariance(NamedTuple):
@@ -38,10 +39,10 @@ class RidgeErrors(NamedTuple):
 
 
 def _errors(
-    source: Rows,
-    target: Rows,
+    source: _ArrayPair,
+    target: _ArrayPair,
     origin: Array,
-    means: Rows,
+    means: _ArrayPair,
     weights: Array,
     noise: Array,
     penalties: tuple[Array, Array, Array],
@@ -71,18 +72,18 @@ def _errors(
 
 
 def ridge_errors(
-    x: Any,
-    mean: Any,
-    x_target: Any,
-    target_mean: Any,
-    weights: Any,
-    noise: Any,
-    penalty: Any = 1.0,
-    correction_penalty: Any = 1.0,
+    x: Rows,
+    mean: Vector,
+    x_target: Rows,
+    target_mean: Vector,
+    weights: WeightsLike | None,
+    noise: Scalar | Vector,
+    penalty: Scalar = 1.0,
+    correction_penalty: Scalar = 1.0,
     *,
-    weighted_penalty: Any = None,
+    weighted_penalty: Scalar | None = None,
     fit_intercept: bool = True,
-    target_weight: Any = None,
+    target_weight: Vector | None = None,
 ) -> RidgeErrors:
     """The exact errors of three `learners.ridge` fits on the target, over the labels' noise, given rows and weights.
 

@@ -19,6 +19,11 @@ from drjax._preprocessing.overlap import UNSEEN_SHARE
 from drjax.diagnostics import Diagnostics, diagnose
 from drjax.estimators._frames import Encoded, FrameEncoder, as_pandas
 from drjax.estimators._shift_pipeline import ShiftPipeline
+from drjax.typing import (
+    Key,
+    RandomState,
+    WeightEstimator,
+)
 
 _FLOATS = [np.float64, np.float32]
 
@@ -66,11 +71,11 @@ def _refuse_a_target_that_skipped_the_transformers(estimator: BaseEstimator) -> 
 
 
 class ShiftEstimator(BaseEstimator):
-    weights: Any
-    random_state: Any
+    weights: str | WeightEstimator
+    random_state: RandomState | None
     encoder_: FrameEncoder | None
 
-    def _key(self) -> Any:
+    def _key(self) -> Key | None:
         if self.random_state is None:
             return None
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))

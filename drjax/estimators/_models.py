@@ -6,8 +6,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from drjax import conformal, learners, losses
@@ -20,6 +20,16 @@ from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded
 from drjax.estimators._labels import far_offset, read_classes, two_columns
+from drjax.typing import (
+    Labels,
+    Learner,
+    Network,
+    RandomState,
+    Rows,
+    Scalar,
+    Vector,
+    WeightEstimator,
+)
 
 _FAR_CELLS = 0.5  # of the source's range, beyond it
 
@@ -27,12 +37,12 @@ _FAR_CELLS = 0.5  # of the source's range, beyond it
 class _DoublyRobust(ShiftEstimator):
     def __init__(
         self,
-        learner: Any = "ridge",
+        learner: str | BaseEstimator | Learner | Network = "ridge",
         *,
-        weights: Any = "auto",
+        weights: str | WeightEstimator = "auto",
         selection: str = "evidence",
         learner_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        random_state: RandomState | None = None,
     ) -> None:
         self.learner = learner
         self.weights = weights
@@ -123,20 +133,20 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         result_: The `Fit`, on the encoded columns.
     """
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Rows,
+        y: Labels,
+        sample_weight: Scalar | Vector | None = None,
         *,
-        X_target: Any = None,
-        target_weight: Any = None,
-        groups: Any = None,
+        X_target: Rows | None = None,
+        target_weight: Scalar | Vector | None = None,
+        groups: Vector | None = None,
     ) -> Self:
         """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit.
 
@@ -145,19 +155,22 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         if isinstance(self.learner, str) and self.learner in ("logistic", "svm"):
             raise ValueError(f"learner is {self.learner!r}, a classifier. Use DoublyRobustClassifier.")
         samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
-        y, learner, options = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), self.learner, {}
+        labels = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        learner = self.learner
+        options = {}
         # Predictions are float32, so labels are fitted about an offset, unless a loss needs them whole.
         whole = (
             learner == "glm"
             or "loss" in (self.learner_options or {})
             or getattr(learner, "func", learner) is learners.glm
         )
-        self._label_offset = 0 if whole else far_offset(y, samples.sample_weight)
-        y = y - self._label_offset
+        self._label_offset = 0 if whole else far_offset(labels, samples.sample_weight)
+        labels = labels - self._label_offset
         if steps is not None:
             learner, options = _foreign.ForeignLearner(steps, samples, self._label_offset), _foreign.OPTIONS
-        scores, rows = self._fit(samples, y[:, 0] if y.shape[1:] == (1,) else y, learner, groups=groups, **options)
-        self._residuals = y[rows] - self._as_labels(scores).reshape(-1, *y.shape[1:])
+        squeezed = labels[:, 0] if labels.shape[1:] == (1,) else labels
+        scores, rows = self._fit(samples, squeezed, learner, groups=groups, **options)
+        self._residuals = labels[rows] - self._as_labels(scores).reshape(-1, *labels.shape[1:])
         return self
 
     def _as_labels(self, scores: np.ndarray) -> np.ndarray:
@@ -166,10 +179,10 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     def _predict(self, x: np.ndarray) -> np.ndarray:
         return self._as_labels(self._scores(x)).reshape(len(x), *self._residuals.shape[1:]) + self._label_offset
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         return self._predict(self._read(X).x)
 
-    def predict_interval(self, X: Any, alpha: float = 0.1) -> np.ndarray:
+    def predict_interval(self, X: Rows, alpha: float = 0.1) -> np.ndarray:
         """Limits, on a last axis of two, that hold a target row's label with chance about 1 − alpha.
 
         They are weighted conformal intervals from held-out residuals, and are infinite far from the source.
@@ -193,12 +206,12 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
     def __init__(
         self,
-        learner: Any = "logistic",
+        learner: str | BaseEstimator | Network = "logistic",
         *,
-        weights: Any = "auto",
+        weights: str | WeightEstimator = "auto",
         selection: str = "evidence",
         learner_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        random_state: RandomState | None = None,
     ) -> None:
         super().__init__(
             learner, weights=weights, selection=selection, learner_options=learner_options, random_state=random_state
@@ -206,13 +219,13 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Rows,
+        y: Labels,
+        sample_weight: Scalar | Vector | None = None,
         *,
-        X_target: Any = None,
-        target_weight: Any = None,
-        groups: Any = None,
+        X_target: Rows | None = None,
+        target_weight: Scalar | Vector | None = None,
+        groups: Vector | None = None,
     ) -> Self:
         """Fit on the source, for the target rows `X_target`. Without them it is the tuned unweighted fit.
 
@@ -237,17 +250,17 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(self._logit_scale * two_columns(scores), axis=1)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Rows) -> np.ndarray:
         return self._scores(self._read(X).x)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         return self._probabilities(self.decision_function(X))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         winners = two_columns(self.decision_function(X)).argmax(axis=1)
         return self.classes_[winners]
 
-    def predict_set(self, X: Any, alpha: float = 0.1, *, per_class: bool = True) -> np.ndarray:
+    def predict_set(self, X: Rows, alpha: float = 0.1, *, per_class: bool = True) -> np.ndarray:
         """Booleans of shape (rows, classes): sets that hold a target row's class with chance about 1 − alpha.
 
         That is so for the rows of each class, however rare. With `per_class=False` it is so only on average.

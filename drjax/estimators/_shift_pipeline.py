@@ -2,7 +2,15 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.pipeline import Pipeline
+
+from drjax.typing import (
+    Labels,
+    Rows,
+    Scalar,
+    Vector,
+)
 
 
 class ShiftPipeline(Pipeline):
@@ -12,13 +20,13 @@ class ShiftPipeline(Pipeline):
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: Rows,
+        y: Labels | None = None,
         *,
-        X_target: Any = None,
-        sample_weight: Any = None,
-        target_weight: Any = None,
-        groups: Any = None,
+        X_target: Rows | None = None,
+        sample_weight: Scalar | Vector | None = None,
+        target_weight: Scalar | Vector | None = None,
+        groups: Vector | None = None,
         **params: Any,
     ) -> Self:
         name, last = self.steps[-1]
@@ -35,11 +43,11 @@ class ShiftPipeline(Pipeline):
             last.fit(X, y, **own)
         return self
 
-    def predict_interval(self, X: Any, alpha: float = 0.1) -> Any:
+    def predict_interval(self, X: Rows, alpha: float = 0.1) -> np.ndarray:
         return self[-1].predict_interval(self._transformed(X), alpha)
 
-    def predict_set(self, X: Any, alpha: float = 0.1, *, per_class: bool = True) -> Any:
+    def predict_set(self, X: Rows, alpha: float = 0.1, *, per_class: bool = True) -> np.ndarray:
         return self[-1].predict_set(self._transformed(X), alpha, per_class=per_class)
 
-    def _transformed(self, X: Any) -> Any:
+    def _transformed(self, X: Rows) -> Rows:
         return self[:-1].transform(X) if len(self.steps) > 1 else X

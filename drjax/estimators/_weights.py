@@ -1,9 +1,11 @@
 """The weights alone, and a scorer that uses them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -11,6 +13,14 @@ from drjax._fit.weighting import resolve_weights, uniform_weights
 from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import ShiftEstimator
 from drjax.folds import check_codes
+from drjax.typing import (
+    Labels,
+    RandomState,
+    Rows,
+    Scalar,
+    Vector,
+    WeightEstimator,
+)
 
 
 class ImportanceWeights(ShiftEstimator):
@@ -24,19 +34,19 @@ class ImportanceWeights(ShiftEstimator):
         weights_, effective_sample_size_, diagnostics_: As in `DoublyRobustRegressor`.
     """
 
-    def __init__(self, weights: Any = "auto", *, random_state: Any = None) -> None:
+    def __init__(self, weights: str | WeightEstimator = "auto", *, random_state: RandomState | None = None) -> None:
         self.weights = weights
         self.random_state = random_state
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: Rows,
+        y: Labels | None = None,
+        sample_weight: Scalar | Vector | None = None,
         *,
-        X_target: Any = None,
-        target_weight: Any = None,
-        groups: Any = None,
+        X_target: Rows | None = None,
+        target_weight: Scalar | Vector | None = None,
+        groups: Vector | None = None,
     ) -> Self:
         """Estimate the weights from `X` to `X_target`. Without a target they are uniform.
 
@@ -60,7 +70,7 @@ class ImportanceWeights(ShiftEstimator):
         self._keep_weights(samples, found)
         return self
 
-    def ratio(self, X: Any) -> np.ndarray:
+    def ratio(self, X: Rows) -> np.ndarray:
         """The density ratio at any rows."""
         x = self._read(X).x
         return np.asarray(self._ratio(x), float)
@@ -70,9 +80,9 @@ class ImportanceWeights(ShiftEstimator):
 class _ShiftScorer:
     weights: ImportanceWeights
     knows_sample_weight: bool
-    scorer: Any
+    scorer: Callable[..., float]
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def __call__(self, estimator: BaseEstimator, X: Rows, y: Labels, sample_weight: Vector | None = None) -> float:
         if sample_weight is None and self.knows_sample_weight:
             raise ValueError("This scorer was made with sample_weight. Pass that to the search's fit as well.")
         # The floor lets a fold far from the target still be scored.
@@ -95,13 +105,13 @@ class _ShiftScorer:
 
 
 def shift_scorer(
-    X: Any,
-    X_target: Any,
-    scoring: Any = "neg_mean_squared_error",
+    X: Rows,
+    X_target: Rows,
+    scoring: str | Callable[..., float] = "neg_mean_squared_error",
     *,
-    weights: Any = "auto",
-    sample_weight: Any = None,
-    target_weight: Any = None,
+    weights: str | WeightEstimator = "auto",
+    sample_weight: Scalar | Vector | None = None,
+    target_weight: Scalar | Vector | None = None,
 ) -> _ShiftScorer:
     """A scorer that weights each held-out row towards the target, for `GridSearchCV` or `cross_val_score`.
 

@@ -14,6 +14,11 @@ from drjax._inputs.arrays import float_type, padded_rows
 from drjax._inputs.checks import Checks, check_key, count
 from drjax._inputs.tables import find_origin
 from drjax.kernels._functions import Kernel
+from drjax.typing import (
+    Key,
+    Rows,
+    Scalar,
+)
 
 BANDWIDTH_ROWS = 48
 # Within tight clusters far apart, float32 can't resolve a kernel narrower than this share of the long distances.
@@ -53,13 +58,13 @@ def _scott_bandwidth(x: Array, weights: Array) -> Array:
     return (spread + (spread == 0)) * rows ** (-1 / (x.shape[1] + 4))
 
 
-def _centred(checks: Checks, x: Any) -> tuple[Any, Any]:
+def _centred(checks: Checks, x: Rows) -> tuple[Any, Any]:
     table = checks.table("x", x, at_least=2)
     dtype, rows = float_type(table.x), padded_rows(table.x)
     return find_origin(table, dtype).subtract(table, rows, table.x.shape[1]), table.padded_weight(rows, dtype)
 
 
-def median_bandwidth(x: Any, *, quantile: Any = 0.5, pairs: int = 16384, key: Any = None) -> Array:
+def median_bandwidth(x: Rows, *, quantile: Scalar = 0.5, pairs: int = 16384, key: Key | None = None) -> Array:
     """The median (or another `quantile`) of the non-zero distances between rows.
 
     It is exact up to √pairs rows, and beyond that uses about as many `pairs`, among a subsample.
@@ -74,7 +79,7 @@ def median_bandwidth(x: Any, *, quantile: Any = 0.5, pairs: int = 16384, key: An
     return checks.run(_median_bandwidth, x, weights, check_key(key), quantile, rows=rows)
 
 
-def scott_bandwidth(x: Any) -> Array:
+def scott_bandwidth(x: Rows) -> Array:
     """Scott's rule for density estimates: the columns' root mean variance times rows ^ (−1 / (columns + 4))."""
     checks = Checks()
     return checks.run(_scott_bandwidth, *_centred(checks, x))

@@ -13,6 +13,10 @@ from drjax._base.pytrees import Bound, bind, pytree
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import Checks, choice
 from drjax._inputs.tables import Table, find_origin, zero_origin
+from drjax.typing import (
+    Rows,
+    Scalar,
+)
 
 KernelFunction = Callable[[Array, Array], Array]
 _MATERN_POLYNOMIALS = {0: [1.0], 1: [1.0, 1.0], 2: [1.0, 1.0, 1 / 3]}
@@ -97,7 +101,7 @@ def _gram(core: Callable[..., Array], x: Any, y: Any, bandwidth: Any, **options:
     return checks.run(_centred_gram, kernel, *(origin.subtract(Table(own), *own.shape) for own in (x, y)))
 
 
-def gaussian(x: Any, y: Any, bandwidth: Any = 1.0) -> Array:
+def gaussian(x: Rows, y: Rows, bandwidth: Scalar = 1.0) -> Array:
     """exp(−‖x − y‖² / 2σ²), where σ is the bandwidth.
 
     >>> print(f"{gaussian([0.0], [2.0], bandwidth=2.0)[0, 0]:.3f}")
@@ -106,22 +110,22 @@ def gaussian(x: Any, y: Any, bandwidth: Any = 1.0) -> Array:
     return _gram(unit_gaussian, x, y, bandwidth)
 
 
-def matern(x: Any, y: Any, bandwidth: Any = 1.0, order: int = 1) -> Array:
+def matern(x: Rows, y: Rows, bandwidth: Scalar = 1.0, order: int = 1) -> Array:
     """The Matérn kernel with length scale `bandwidth` and smoothness ν = order + ½, for order 0, 1 or 2."""
     return _gram(_unit_matern, x, y, bandwidth, order=order)
 
 
-def laplacian(x: Any, y: Any, bandwidth: Any = 1.0) -> Array:
+def laplacian(x: Rows, y: Rows, bandwidth: Scalar = 1.0) -> Array:
     """exp(−‖x − y‖ / σ), with the Euclidean norm."""
     return _gram(_unit_laplacian, x, y, bandwidth)
 
 
-def linear(x: Any, y: Any, bandwidth: Any = 1.0) -> Array:
+def linear(x: Rows, y: Rows, bandwidth: Scalar = 1.0) -> Array:
     """x·y / σ²."""
     return _gram(_unit_linear, x, y, bandwidth)
 
 
-def polynomial(x: Any, y: Any, bandwidth: Any = 1.0, degree: int = 3, offset: Any = 1.0) -> Array:
+def polynomial(x: Rows, y: Rows, bandwidth: Scalar = 1.0, degree: int = 3, offset: Scalar = 1.0) -> Array:
     """(x·y / σ² + offset) ^ degree."""
     return _gram(_unit_polynomial, x, y, bandwidth, degree=degree, offset=offset)
 

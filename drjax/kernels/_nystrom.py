@@ -19,6 +19,11 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._products import Expansion
 from drjax.solvers._linalg import whitener
+from drjax.typing import (
+    Key,
+    Rows,
+    Scalar,
+)
 
 MAX_RANK = 4096
 
@@ -67,7 +72,12 @@ def _build(x: Array, weights: Array, key: Array, kernel: Kernel, rank: int) -> t
 
 
 def nystrom(
-    x: Any, rank: int = 128, *, kernel: str | KernelFunction = "gaussian", bandwidth: Any = None, key: Any = None
+    x: Rows,
+    rank: int = 128,
+    *,
+    kernel: str | KernelFunction = "gaussian",
+    bandwidth: Scalar | None = None,
+    key: Key | None = None,
 ) -> Model:
     """A feature map φ with φ(a) φ(b)ᵀ ≈ kernel(a, b), built on `rank` of the rows of `x` (or all, if fewer).
 

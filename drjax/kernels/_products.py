@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from numpy.typing import ArrayLike
 
 from drjax._base.arithmetic import normalized
 from drjax._base.blocks import map_blocks, sum_blocks
@@ -15,8 +16,13 @@ from drjax._inputs.checks import Checks, check_key
 from drjax._inputs.tables import find_origin, zero_origin
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
+from drjax.typing import (
+    Rows,
+    Scalar,
+    WeightsLike,
+)
 
-Rows = tuple[Array, Array]  # a padded table, with weights of 1 on its real rows
+_Padded = tuple[Array, Array]  # a padded table, with weights of 1 on its real rows
 _TILE_ENTRIES = 1 << 19
 
 
@@ -42,7 +48,7 @@ class Expansion:
         return blocked_product(self.kernel, x, self.centres, self.coef) + self.offset
 
 
-def _prepare(kernel: Kernel, first: Rows, second: Rows) -> tuple[Kernel, Array, Array]:
+def _prepare(kernel: Kernel, first: _Padded, second: _Padded) -> tuple[Kernel, Array, Array]:
     """The kernel with a bandwidth, and the two tables, centred if that leaves its values unchanged."""
     scaler = fit_scaler(first[0], normalized(first[1])).in_own_units(centred=kernel.radial)
     if kernel.bandwidth is None:
@@ -51,18 +57,18 @@ def _prepare(kernel: Kernel, first: Rows, second: Rows) -> tuple[Kernel, Array, 
     return kernel, scaler(first[0]), scaler(second[0])
 
 
-def _matvec(kernel: Kernel, first: Rows, second: Rows, vector: Array) -> Array:
+def _matvec(kernel: Kernel, first: _Padded, second: _Padded, vector: Array) -> Array:
     return blocked_product(*_prepare(kernel, first, second), vector)
 
 
-def _mmd_squared(kernel: Kernel, source: Rows, target: Rows, weights: Array) -> Array:
+def _mmd_squared(kernel: Kernel, source: _Padded, target: _Padded, weights: Array) -> Array:
     kernel, *tables = _prepare(kernel, source, target)
     pooled, signed = jnp.concatenate(tables), jnp.concatenate([weights / source[1].sum(), -normalized(target[1])])
     return jnp.maximum(signed @ blocked_product(kernel, pooled, pooled, signed), 0)
 
 
 def _read(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, **given: Any) -> tuple[Any, ...]:
-    """The kernel, the two tables as `Rows`, and their numbers of rows."""
+    """The kernel, the two tables as `_Padded`, and their numbers of rows."""
     (first_name, first), (second_name, second) = given.items()
     tables = checks.table(first_name, first), checks.like(second_name, second, first_name, first)
     dtype, width = float_type(*(table.x for table in tables)), tables[0].x.shape[1]
@@ -75,7 +81,9 @@ def _read(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, **given:
     return checked, *padded, *(len(own.x) for own in tables)
 
 
-def matvec(x: Any, y: Any, vector: Any, *, kernel: str | KernelFunction = "gaussian", bandwidth: Any = None) -> Array:
+def matvec(
+    x: Rows, y: Rows, vector: ArrayLike, *, kernel: str | KernelFunction = "gaussian", bandwidth: Scalar | None = None
+) -> Array:
     """kernel(x, y) @ vector, in memory linear in the rows. `vector` has shape (len(y),) or (len(y), k)."""
     checks = Checks()
     checked, left, right, rows, columns = _read(checks, kernel, bandwidth, x=x, y=y)
@@ -86,12 +94,12 @@ def matvec(x: Any, y: Any, vector: Any, *, kernel: str | KernelFunction = "gauss
 
 
 def mmd_squared(
-    x_source: Any,
-    x_target: Any,
-    weights: Any = None,
+    x_source: Rows,
+    x_target: Rows,
+    weights: WeightsLike | None = None,
     *,
     kernel: str | KernelFunction = "gaussian",
-    bandwidth: Any = None,
+    bandwidth: Scalar | None = None,
 ) -> Array:
     """‖mean(w φ(source)) − mean(φ(target))‖², the squared maximum mean discrepancy that KMM minimises.
 

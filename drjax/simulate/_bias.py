@@ -13,6 +13,11 @@ from drjax._inputs.arrays import float_type, namespace
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import find_origin
 from drjax.solvers._linalg import eigh
+from drjax.typing import (
+    Key,
+    Rows,
+    Scalar,
+)
 
 _DRAWS = 31
 
@@ -25,7 +30,7 @@ def _first_component(x: Array) -> Array:
     return z @ direction * jnp.sign(direction[abs(direction).argmax()])
 
 
-def first_component(x: Any) -> Array:
+def first_component(x: Rows) -> Array:
     """Each row's projection on the first principal component of the standardised columns.
 
     Its sign makes the largest loading positive.
@@ -52,7 +57,7 @@ def _accept(key: Array, projection: Array, alpha: Array, width: Array, rows: Arr
     return BiasedSample(mask, safe_divide(weights * mask.sum(), weights.sum()))
 
 
-def biased_sample(key: Array, x: Any, alpha: Any, width: Any = 0.5) -> BiasedSample:
+def biased_sample(key: Key, x: Rows, alpha: Scalar, width: Scalar = 0.5) -> BiasedSample:
     """Keep each row with chance exp(−(t − c)² / 2s²), where t is its `first_component`.
 
     The centre c is t_min + alpha · (t_max − t_min), and s is `width` standard deviations of t.
@@ -69,7 +74,7 @@ def _alpha_at(projection: Any, quantile: Any) -> Any:
     return (xp.quantile(projection, quantile) - projection.min()) / xp.ptp(projection)
 
 
-def alpha_at_quantile(x: Any, quantile: Any) -> Array:
+def alpha_at_quantile(x: Rows, quantile: Scalar) -> Array:
     """The `alpha` that centres `biased_sample` on that quantile of the first component."""
     return _alpha_at(first_component(x), quantile)
 
@@ -82,7 +87,7 @@ def _median_share(key: Array, projection: Array, alpha: Array, width: Array, row
     return jnp.median(jax.lax.map(share, jax.random.split(key, _DRAWS)))
 
 
-def find_alpha(key: Array, x: Any, *, share: float = 1 / 3, width: float = 0.5, rows: int | None = None) -> float:
+def find_alpha(key: Key, x: Rows, *, share: float = 1 / 3, width: float = 0.5, rows: int | None = None) -> float:
     """An `alpha` at which the true weights of a `biased_sample` have m_eff < share · m, in the median of 31 draws.
 
     It is the first that does among the quantiles 0.25, 0.75, 0.225, 0.775, … of the first component. It runs eagerly.

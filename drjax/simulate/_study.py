@@ -2,23 +2,30 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from drjax._base.pytrees import Bound, bind, pytree, static
 from drjax._base.sampling import as_key
 from drjax._inputs.checks import check_key, count
 from drjax.simulate._sweep import sweep
+from drjax.typing import (
+    Key,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
-METHOD, TRIAL, VALUE = "method", "trial", "value"
+Name = TypeVar("Name", bound=Hashable)
+METHOD = "method"
+TRIAL = "trial"
+VALUE = "value"
 
 
 @pytree
@@ -93,10 +100,10 @@ def _is_real(values: list[Any]) -> bool:
 
 
 def study(
-    key: Any,
-    generate: Callable[..., Any],
-    methods: Mapping[Any, Callable[[Any], Any]],
-    grid: Mapping[str, Any],
+    key: Key | None,
+    generate: Callable[..., PyTree],
+    methods: Mapping[Name, Callable[[PyTree], PyTree]],
+    grid: Mapping[str, Iterable[Hashable]],
     trials: int = 30,
     *,
     static: Sequence[str] = (),

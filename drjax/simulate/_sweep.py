@@ -11,12 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from drjax._base.batching import batch_size_within, batched_map
 from drjax._base.programs import run
 from drjax._base.pytrees import Bound, bind, pytree, take
 from drjax._inputs.arrays import as_array, beside, is_traced
 from drjax._inputs.checks import check_key, count
+from drjax.typing import (
+    Key,
+)
 
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24
@@ -29,19 +33,19 @@ class _Study:
     generate: Bound
     estimate: Bound
     key: Array
-    settings: Any
+    settings: PyTree
 
-    def trial(self, position: tuple[Array, Array]) -> Any:
+    def trial(self, position: tuple[Array, Array]) -> PyTree:
         setting, trial = position
         key = jax.random.fold_in(jax.random.fold_in(self.key, setting), trial)
         return self.estimate(self.generate(key, take(self.settings, setting)))
 
 
-def _trial(study: _Study, position: tuple[Array, Array]) -> Any:
+def _trial(study: _Study, position: tuple[Array, Array]) -> PyTree:
     return run(_Study.trial, study, position)
 
 
-def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: int, mesh: Mesh | None) -> Any:
+def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: int, mesh: Mesh | None) -> PyTree:
     """`chunk` trials on each device. Those past the end repeat the last."""
 
     def on_one_device(study: _Study, first: Array, trials: Array, total: Array) -> Any:
@@ -82,8 +86,8 @@ def _in_order(launch: Callable[[int], Any], starts: range, threads: int) -> Iter
 
 
 def _run_chunks(
-    study: _Study, total: int, trials: int, chunk: int, devices: Sequence[Any], threads: int, progress: bool
-) -> Any:
+    study: _Study, total: int, trials: int, chunk: int, devices: Sequence[jax.Device], threads: int, progress: bool
+) -> PyTree:
     from tqdm.auto import tqdm  # slow to import
 
     mesh = Mesh(np.array(devices), ("trials",)) if len(devices) > 1 else None
@@ -104,7 +108,7 @@ def _run_chunks(
     return outputs
 
 
-def _checked_settings(settings: Any) -> tuple[Any, int]:
+def _checked_settings(settings: PyTree) -> tuple[Any, int]:
     def is_array(node: Any) -> bool:
         return isinstance(node, list | range) or (isinstance(node, tuple) and all(map(np.isscalar, node)))
 
@@ -118,17 +122,17 @@ def _checked_settings(settings: Any) -> tuple[Any, int]:
 
 
 def sweep(
-    key: Any,
-    generate: Callable[[Array, Any], Any],
-    estimate: Callable[[Any], Any],
-    settings: Any,
+    key: Key | None,
+    generate: Callable[[Key, PyTree], PyTree],
+    estimate: Callable[[PyTree], PyTree],
+    settings: PyTree,
     trials: int = 30,
     *,
     chunk_size: int | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     threads: int = 1,
     progress: bool = True,
-) -> Any:
+) -> PyTree:
     """Run `estimate(generate(key, setting))` for `trials` independent keys at each setting.
 
     A trial's key depends only on its setting's position and its own number. So, up to rounding, its result doesn't

@@ -15,6 +15,11 @@ from drjax._inputs.arrays import as_array, float_type, namespace
 from drjax._inputs.checks import Checks, choice, count
 from drjax.learners import ridge_path
 from drjax.simulate._sweep import sweep
+from drjax.typing import (
+    Key,
+    Scalar,
+    Vector,
+)
 from drjax.weights import kliep
 
 PENALTIES = np.logspace(-6, 2, 9)
@@ -51,7 +56,7 @@ class SyntheticSweep:
 
 
 def synthetic_data(
-    key: Array, shift: Any, width: Any = 0.3, noise: Any = 0.3, narrow: str = "target", rows: int = 300
+    key: Key, shift: Scalar, width: Scalar = 0.3, noise: Scalar = 0.3, narrow: str = "target", rows: int = 300
 ) -> tuple[Array, Array, Array, Array]:
     """One trial's x, y, x_target and y_target."""
     narrow_source = choice("narrow", narrow, {"source": True, "target": False})
@@ -86,12 +91,12 @@ def _compare(trial: tuple[Array, ...], degree: int) -> tuple[Array, ...]:
 
 
 def synthetic_sweep(
-    key: Any,
-    shifts: Any,
+    key: Key | None,
+    shifts: Vector,
     trials: int = 30,
     *,
     reading: str | Reading = "matching",
-    widths: Any = None,
+    widths: Scalar | Vector | None = None,
     rows: int = 300,
     **options: Any,
 ) -> SyntheticSweep:

@@ -17,6 +17,10 @@ from drjax._inputs.checks import Checks, count
 from drjax._inputs.warnings import warn_unless_converged
 from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._projections import Box, check_box, find_shift, onto_face, project
+from drjax.typing import (
+    Scalar,
+    Vector,
+)
 
 Matvec = Callable[[Array], Array]
 _STEPS_PER_CHECK = 8
@@ -208,14 +212,14 @@ def _minimize_from(matvec: Matvec, linear: Array, box: Box, start: Array, **sett
 
 def projected_gradient(
     matvec: Matvec,
-    linear: Any,
-    lower: Any,
-    upper: Any,
-    total: Any,
+    linear: Vector,
+    lower: Scalar | Vector,
+    upper: Scalar | Vector,
+    total: Scalar,
     *,
-    start: Any = None,
-    tol: Any = None,
-    convexity: Any = 0.0,
+    start: Vector | None = None,
+    tol: Scalar | None = None,
+    convexity: Scalar = 0.0,
     max_steps: int = 10_000,
 ) -> tuple[jax.Array, Info]:
     """Minimise ½ xᵀAx + linear·x subject to lower ≤ x ≤ upper and sum(x) = total.

@@ -10,6 +10,10 @@ from jax import Array, lax
 from drjax._base.arithmetic import safe_divide
 from drjax._inputs.arrays import Numbers, float_type
 from drjax._inputs.checks import Checks
+from drjax.typing import (
+    Scalar,
+    Vector,
+)
 
 _MAX_STEPS = 200
 _SHORT_STEP, _ROUNDING = 256, 4  # errors of the sum, in units of its rounding
@@ -72,7 +76,7 @@ def project(point: Array, box: Box) -> Array:
     return onto_face(point, jnp.clip(fixed - shift, lower, upper), box, metric)[0]
 
 
-def project_box_sum(point: Any, lower: Any, upper: Any, total: Any) -> jax.Array:
+def project_box_sum(point: Vector, lower: Scalar | Vector, upper: Scalar | Vector, total: Scalar) -> jax.Array:
     """The nearest x to `point` with lower ≤ x ≤ upper and sum(x) = total. Bounds are scalars or vectors.
 
     >>> print(np.array2string(project_box_sum([3.0, 1.0, 0.0], 0.0, 1.5, 2.0), precision=3))
