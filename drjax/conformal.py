@@ -26,11 +26,16 @@ __all__ = ["intervals", "quantile", "sets"]
 
 
 def _thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array) -> Array:
+    """For each new weight w, the least score t with Σᵢ wᵢ 1[sᵢ ≤ t] ≥ (1 − α) (Σᵢ wᵢ + w), or +∞ if there is none.
+
+    sᵢ and wᵢ are the score and the weight of calibration row i.
+    """
     ordered, weights = take((scores, lax.stop_gradient(weights)), sort_order(scores))
     cumulative = jnp.cumsum(weights)
     # Rounding must not push an exact tie, such as 0.9 · 10 rows, on to the next score.
     needed = (1 - alpha) * (cumulative[-1] + new_weights) * (1 - 4 * jnp.finfo(cumulative.dtype).eps)
-    return jnp.append(ordered, jnp.inf)[jnp.searchsorted(cumulative, jnp.where(cumulative[-1] > 0, needed, 1))]
+    candidates = jnp.append(ordered, jnp.inf)
+    return candidates[jnp.searchsorted(cumulative, jnp.where(cumulative[-1] > 0, needed, 1))]
 
 
 def _class_thresholds(scores: Array, weights: Array, new_weights: Array, alpha: Array, members: Array) -> Array:
@@ -41,18 +46,26 @@ def _class_thresholds(scores: Array, weights: Array, new_weights: Array, alpha: 
 def _quantile(
     checks: Checks, scores: Any, weights: Any, new_weights: Any, alpha: Any, mask: Any, members: Any = None
 ) -> Array:
+    """Checks and pads the input of `_thresholds`. `members`, of shape (rows, classes), asks for one per class."""
     scores = checks.per_row("scores", scores)
-    mask, dtype, rows = checks.mask(mask, len(scores), weights), float_type(scores), padded_rows(scores)
-    scores, weights = checks.finite("scores", scores, mask), widen(checks.weights(weights, len(scores), mask))
+    mask = checks.mask(mask, len(scores), weights)
+    dtype = float_type(scores)
+    rows = padded_rows(scores)
+    scores = checks.finite("scores", scores, mask)
+    weights = widen(checks.weights(weights, len(scores), mask))
     new_weights = checks.finite("new_weights", checks.array("new_weights", new_weights))
     checks.require(new_weights >= 0, "new_weights has negative values. Pass non-negative weights.")
-    new, alpha = new_weights.reshape(-1) / weights.max(), checks.number("alpha", alpha, dtype, above=0, below=1)
-    calibration = pad(scores, rows, dtype=dtype), pad(weights / weights.max(), rows, dtype=dtype)
+    new = new_weights.reshape(-1) / weights.max()
+    alpha = checks.number("alpha", alpha, dtype, above=0, below=1)
+
+    padded_scores = pad(scores, rows, dtype=dtype)
+    padded_weights = pad(weights / weights.max(), rows, dtype=dtype)
     core = _thresholds if members is None else bind(_class_thresholds, members=pad(members, rows))
-    found = trim(checks.run(core, *calibration, pad(new, padded_rows(new), dtype=dtype), alpha), len(new))
-    return (
-        found if new_weights.ndim == 1 else beside(checks.array("thresholds", found).reshape(new_weights.shape), found)
-    )
+    thresholds = checks.run(core, padded_scores, padded_weights, pad(new, padded_rows(new), dtype=dtype), alpha)
+    thresholds = trim(thresholds, len(new))
+    if new_weights.ndim == 1:
+        return thresholds
+    return beside(checks.array("thresholds", thresholds).reshape(new_weights.shape), thresholds)
 
 
 def quantile(
@@ -77,17 +90,20 @@ def intervals(
     *,
     mask: Vector | None = None,
 ) -> tuple[Array, Array]:
-    """Lower and upper limits for the labels of new rows.
+    """Lower and upper limits for the labels of new rows: prediction ± the weighted `quantile` of |residual|.
 
     Args:
         residuals: y − prediction on the calibration rows.
         predictions: The model's predictions for the new rows.
     """
     checks = Checks()
-    found = _quantile(checks, abs(1.0 * checks.array("residuals", residuals)), weights, new_weights, alpha, mask)
-    predictions = checks.vector("predictions", predictions, found.size)
-    reach, dtype = checks.array("reach", found).reshape(-1), float_type(predictions)
-    lower, upper = (beside(limit.astype(dtype), found) for limit in (predictions - reach, predictions + reach))
+    scores = abs(1.0 * checks.array("residuals", residuals))
+    thresholds = _quantile(checks, scores, weights, new_weights, alpha, mask)
+    predictions = checks.vector("predictions", predictions, thresholds.size)
+    half_width = checks.array("thresholds", thresholds).reshape(-1)
+    dtype = float_type(predictions)
+    lower = beside((predictions - half_width).astype(dtype), thresholds)
+    upper = beside((predictions + half_width).astype(dtype), thresholds)
     return checks.void((lower, upper))
 
 
@@ -95,7 +111,9 @@ def _class_probabilities(checks: Checks, name: str, probabilities: Any, mask: An
     table, mask = checks.table(name, probabilities, mask)
     checks.require((table >= 0) & (table <= 1), f"{name} has values outside [0, 1]. Apply a sigmoid or softmax first.")
     table = table.astype(float_type(table))
-    return namespace(table).concatenate([1 - table, table], axis=1) if table.shape[1] == 1 else table, mask
+    if table.shape[1] == 1:
+        table = namespace(table).concatenate([1 - table, table], axis=1)
+    return table, mask
 
 
 def sets(
@@ -111,6 +129,8 @@ def sets(
 ) -> Array:
     """Booleans of shape (new rows, classes): the classes whose probability is high enough to be kept.
 
+    A calibration row's score is −p(its class | x). Class k is kept if −p(k | x) is at most their weighted `quantile`.
+
     Args:
         probabilities, new_probabilities: Of shape (rows, classes), or (rows,) for the positive one of two classes.
         y: The calibration labels: binary, or the integers 0 to classes − 1.
@@ -123,9 +143,9 @@ def sets(
     rows, classes = table.shape
     if new_table.shape[1] != classes:
         raise ValueError(f"new_probabilities has {new_table.shape[1]} classes, not {classes}. Pass the same classes.")
-    true = checks.class_labels(y, rows, mask, classes)[:, None] == np.arange(classes)
+    is_true_class = checks.class_labels(y, rows, mask, classes)[:, None] == np.arange(classes)
     new_weights = checks.vector("new_weights", new_weights, len(new_table))
-    found = _quantile(
-        checks, -(table * true).sum(axis=1), weights, new_weights, alpha, mask, true if per_class else None
-    )
-    return beside(-new_table <= checks.array("thresholds", found).reshape(len(new_table), -1), found)
+    scores = -(table * is_true_class).sum(axis=1)
+    thresholds = _quantile(checks, scores, weights, new_weights, alpha, mask, is_true_class if per_class else None)
+    kept = -new_table <= checks.array("thresholds", thresholds).reshape(len(new_table), -1)
+    return beside(kept, thresholds)

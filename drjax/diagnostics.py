@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from drjax._base.blocks import each_block, sum_blocks
 from drjax._base.pytrees import pytree, static
 from drjax._base.results import Weights
 from drjax._base.tails import fit_tail
-from drjax._inputs.arrays import is_traced, namespace, pad, trim
+from drjax._inputs.arrays import Numbers, is_traced, namespace, pad, trim
 from drjax._inputs.checks import count
 from drjax._inputs.tables import Columns
 from drjax._preprocessing.overlap import NO_OVERLAP
@@ -68,7 +67,7 @@ class Diagnostics:
         largest_share: The largest weight's share of the total.
         tail_index: The Pareto index k of the largest weights.
         outside: The share of the target that lies outside the source's support.
-        shifted: The verdict: that of the estimator, if it was given a `Weights`, or else the test's at the 5% level.
+        shifted: Whether there is a shift: by the estimator, if it was given a `Weights`, or else by the test at 5%.
     """
 
     shift: ShiftTest
@@ -92,14 +91,19 @@ class Diagnostics:
         if np.ndim(self.rows) or is_traced(self.rows):
             return repr(self)
         self = jax.device_get(self)  # so that printing compiles nothing
-        names, before, after = self.balance.columns, self.balance.before, self.balance.after
+        names = self.balance.columns
+        before = self.balance.before
+        after = self.balance.after
         shown = self.balance.largest(5)
         width = max(len(str(names[column])) for column in shown)
         tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(self.tail_index) else ""
-        verdicts = ("none found", "none found that weights could correct"), ("yes, but only the weights show it", "yes")
-        verdict = verdicts[bool(self.shifted)][bool(self.shift.p_value <= _LEVEL)]
+        significant = self.shift.p_value <= _LEVEL
+        if self.shifted:
+            conclusion = "yes" if significant else "yes, but only the weights show it"
+        else:
+            conclusion = "none found that weights could correct" if significant else "none found"
         lines = [
-            f"Shift: {verdict} (MMD test, p = {self.shift.p_value:.3f}).",
+            f"Shift: {conclusion} (MMD test, p = {self.shift.p_value:.3f}).",
             "Largest mean differences, in standard deviations, before and after weighting:",
             *(f"  {names[column]!s:{width}}  {before[column]:+.2f}  {after[column]:+.2f}" for column in shown),
             f"Weights: {self.effective_sample_size:,.0f} effective rows of {self.rows:,}, "
@@ -113,59 +117,87 @@ class Diagnostics:
 
 
 def _mean_gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights: Array) -> tuple[Array, Array]:
-    samples = [(x, normalized(own)) for x, own in (source, target)]
+    """Each column's standardised mean difference, d = (μ_target − μ_source) / √((σ²_source + σ²_target) / 2).
+
+    The second result has the source's mean under `weights` in place of μ_source, and the same denominator.
+    """
+    samples = [(x, normalized(row_weights)) for x, row_weights in (source, target)]
     # From a real row, and in units of the largest deviation, a constant column is 0 and squares can't overflow.
     anchor = source[0][jnp.argmax(source[1])]
 
-    def deviations(x: Array, shares: Array) -> Array:
-        return (x - anchor) * (shares > 0)[:, None]
+    def deviations(x: Array, weights: Array) -> Array:
+        return (x - anchor) * (weights > 0)[:, None]
 
-    largest = [each_block(lambda *rows: abs(deviations(*rows)).max(axis=0), *own) for own in samples]
+    largest = [each_block(lambda *rows: abs(deviations(*rows)).max(axis=0), *sample) for sample in samples]
     factor = safe_divide(1, jnp.concatenate(largest).max(axis=0))
 
     def moment(sample: tuple[Array, Array], about: Array | float = 0.0, power: int = 1) -> Array:
-        return sum_blocks(lambda x, shares: shares @ (factor * deviations(x, shares) - about) ** power, *sample)
+        return sum_blocks(lambda x, weights: weights @ (factor * deviations(x, weights) - about) ** power, *sample)
 
-    mean, target_mean, weighted_mean = map(moment, [*samples, (source[0], normalized(weights))])
-    within = safe_sqrt((moment(samples[0], mean, 2) + moment(samples[1], target_mean, 2)) / 2)
+    weighted_source = source[0], normalized(weights)
+    source_mean = moment(samples[0])
+    target_mean = moment(samples[1])
+    weighted_mean = moment(weighted_source)
+    source_variance = moment(samples[0], about=source_mean, power=2)
+    target_variance = moment(samples[1], about=target_mean, power=2)
+    pooled_deviation = safe_sqrt((source_variance + target_variance) / 2)
     # A column that is constant within each sample is measured by the spread of the two together.
-    scale = jnp.where(within > 1e-5, within, abs(target_mean - mean) / 2)
-    return safe_divide(target_mean - mean, scale), safe_divide(target_mean - weighted_mean, scale)
+    scale = jnp.where(pooled_deviation > 1e-5, pooled_deviation, abs(target_mean - source_mean) / 2)
+    before = safe_divide(target_mean - source_mean, scale)
+    after = safe_divide(target_mean - weighted_mean, scale)
+    return before, after
 
 
-def _measure_weights(own: Array, weights: Array) -> tuple[Array, ...]:
+def _measure_weights(source_weight: Array, weights: Array) -> tuple[Array, ...]:
+    """m, m_eff = (Σ w)² / Σ w², the largest weight's share max w / Σ w, and the Pareto tail index."""
     return (
-        (own > 0).sum(dtype=jnp.int32),
+        (source_weight > 0).sum(dtype=jnp.int32),
         effective_rows(weights),
         weights.max() / weights.sum(),
         fit_tail(weights).shape,
     )
 
 
-def _read(weights: Any = None, *, source_weight: Any, **samples: Any) -> tuple[Pair, Any]:
-    """The pair, and the padded product of `weights` and the rows' own."""
+def _read(
+    x_source: Rows,
+    x_target: Rows,
+    weights: WeightsLike | None,
+    source_mask: Vector | None,
+    target_mask: Vector | None,
+    source_weight: Vector | None,
+    target_weight: Vector | None,
+    key: Key | None = None,
+) -> tuple[Pair, Numbers]:
+    """The pair, and the padded product of `weights` and `source_weight`."""
     if isinstance(weights, Weights):
-        source_weight, weights = weights.source_weight if source_weight is None else source_weight, weights.values
-    pair = Pair(source_weight=source_weight, **samples)
-    source = pair.padded()[1][0]
-    weights = pair.checks.weights(weights, pair.rows, pair.source.mask, any_scale=True)
-    return pair, pad(
-        weights if pair.source.weight is None else weights * pair.source.weight, len(source[0]), dtype=pair.dtype
+        if source_weight is None:
+            source_weight = weights.source_weight
+        weights = weights.values
+    pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
+    _, ((padded_source, _), _) = pair.padded()
+    product = pair.checks.weights(weights, pair.rows, pair.source.mask, any_scale=True)
+    if pair.source.weight is not None:
+        product = product * pair.source.weight
+    return pair, pad(product, len(padded_source), dtype=pair.dtype)
+
+
+def _test(pair: Pair, prepared: Prepared, permutations: int) -> ShiftTest:
+    statistic, p_value = pair.checks.run(
+        permutation_test,
+        prepared.samples.source_subsample,
+        prepared.samples.target_subsample,
+        pair.key,
+        permutations=count("permutations", permutations),
+        rank=default_rank(pair.width),
     )
+    return ShiftTest(statistic, p_value)
 
 
-def _test(pair: Pair, survey: Prepared, permutations: int) -> ShiftTest:
-    options = {"permutations": count("permutations", permutations), "rank": default_rank(pair.width)}
-    return ShiftTest(
-        *pair.checks.run(
-            permutation_test, survey.samples.source_subsample, survey.samples.target_subsample, pair.key, **options
-        )
-    )
-
-
-def _balance(pair: Pair, weights: Any) -> Balance:
-    before, after = (trim(gaps, pair.width) for gaps in pair.checks.run(_mean_gaps, *pair.padded()[1], weights))
-    return Balance(before, after, pair.columns or tuple(f"x{column}" for column in range(pair.width)))
+def _balance(pair: Pair, weights: Numbers) -> Balance:
+    _, (source, target) = pair.padded()
+    before, after = pair.checks.run(_mean_gaps, source, target, weights)
+    columns = pair.columns or tuple(f"x{column}" for column in range(pair.width))
+    return Balance(trim(before, pair.width), trim(after, pair.width), columns)
 
 
 def shift_test(
@@ -184,7 +216,8 @@ def shift_test(
     It uses Nyström features of a Gaussian kernel, at the median distance, on up to 2,048 random rows of each.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
-    return _test(pair, pair.prepare()[1], permutations)
+    _, prepared = pair.prepare()
+    return _test(pair, prepared, permutations)
 
 
 def balance(
@@ -201,7 +234,8 @@ def balance(
 
     The rows' own weights count before and after. `weights` multiply the source's.
     """
-    return _balance(*_read(**locals()))
+    pair, product = _read(x_source, x_target, weights, source_mask, target_mask, source_weight, target_weight)
+    return _balance(pair, product)
 
 
 def outside_support(
@@ -217,12 +251,13 @@ def outside_support(
     """The share of the target that lies where none of the source's rows do. From 0.8 up, drjax reports no overlap.
 
     It is the largest of these shares: beyond the source's range or in a gap of it, in one column; beyond it along the
-    direction that best separates the samples, or one in which the target is widest, alone or beside the source; in a
-    hollow in up to six columns; or far from every source row. With fewer than 8 rows in a sample a gap is as likely to
-    be chance, and it is 0.
+    direction that best separates the samples, or one in which the target is widest, alone or beside the source; in an
+    empty region of up to six columns; or far from every source row. With fewer than 8 rows in a sample a gap is as
+    likely to be chance, and it is 0.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
-    return pair.checks.void(pair.prepare()[1].overlap.outside)
+    _, prepared = pair.prepare()
+    return pair.checks.void(prepared.overlap.outside)
 
 
 def diagnose(
@@ -238,13 +273,23 @@ def diagnose(
     key: Key | None = None,
 ) -> Diagnostics:
     """All of the diagnostics at once."""
-    pair, product = _read(**{name: value for name, value in locals().items() if name != "permutations"})
-    survey = pair.prepare()[1]
-    test, verdict = _test(pair, survey, permutations), getattr(weights, "shifted", None)
-    rows, size, largest, tail = pair.checks.run(_measure_weights, pair.padded()[1][0][1], product)
-    shifted = test.p_value <= _LEVEL if verdict is None else verdict
+    pair, product = _read(x_source, x_target, weights, source_mask, target_mask, source_weight, target_weight, key)
+    _, prepared = pair.prepare()
+    _, ((_, row_weights), _) = pair.padded()
+    test = _test(pair, prepared, permutations)
+    rows, effective_size, largest_share, tail_index = pair.checks.run(_measure_weights, row_weights, product)
+    shifted = getattr(weights, "shifted", None)
+    if shifted is None:
+        shifted = test.p_value <= _LEVEL
     return Diagnostics(
-        test, _balance(pair, product), rows, size, largest, tail, pair.checks.void(survey.overlap.outside), shifted
+        shift=test,
+        balance=_balance(pair, product),
+        rows=rows,
+        effective_sample_size=effective_size,
+        largest_share=largest_share,
+        tail_index=tail_index,
+        outside=pair.checks.void(prepared.overlap.outside),
+        shifted=shifted,
     )
 
 

@@ -98,8 +98,10 @@ def _margins(y: Labels, scores: Scores) -> Array:
     y = jnp.asarray(y).reshape(len(scores))
     if scores.ndim == 1:
         return jnp.where(y > 0, scores, -scores)
-    true = y[:, None] == jnp.arange(scores.shape[1])
-    return jnp.where(true, scores, 0).sum(axis=1) - jnp.where(true, -jnp.inf, scores).max(axis=1)
+    is_true_class = y[:, None] == jnp.arange(scores.shape[1])
+    true_score = jnp.where(is_true_class, scores, 0).sum(axis=1)
+    best_other = jnp.where(is_true_class, -jnp.inf, scores).max(axis=1)
+    return true_score - best_other
 
 
 @_loss("mean squared error", power=2)
@@ -124,7 +126,7 @@ def huber(y: Labels, scores: Scores, delta: Scalar = 1.0) -> Array:
 
 @_loss("pinball loss")
 def quantile(y: Labels, scores: Scores, quantile: Scalar = 0.5) -> Array:
-    """The pinball loss, which is least where f is that `quantile` of y."""
+    """The pinball loss (y − f) (q − 1[y < f]), which is least where f is the `quantile` q of y."""
     residuals = _residuals(y, scores)
     return (residuals * (jnp.asarray(quantile, residuals.dtype) - (residuals < 0))).mean(axis=1)
 
@@ -135,8 +137,9 @@ def poisson(y: Labels, scores: Scores) -> Array:
     scores = _floats(scores)
     y = jnp.asarray(y, scores.dtype).reshape(scores.shape)
     # In terms of the log ratio, large counts lose no digits.
-    excess = scores - jnp.log(y + (y == 0))
-    return (y * (jnp.expm1(excess) - excess) + (y == 0) * jnp.exp(excess)).reshape(len(scores), -1).mean(axis=1)
+    log_ratio = scores - jnp.log(y + (y == 0))
+    half_deviance = y * (jnp.expm1(log_ratio) - log_ratio) + (y == 0) * jnp.exp(log_ratio)
+    return half_deviance.reshape(len(scores), -1).mean(axis=1)
 
 
 @_loss("log loss", power=0)
@@ -145,8 +148,8 @@ def log(y: Labels, scores: Scores) -> Array:
     scores = _floats(scores)
     if scores.ndim == 1:
         return jax.nn.softplus(-_margins(y, scores))
-    true = jnp.asarray(y).reshape(-1, 1) == jnp.arange(scores.shape[1])
-    return -jnp.where(true, jax.nn.log_softmax(scores), 0).sum(axis=1)
+    is_true_class = jnp.asarray(y).reshape(-1, 1) == jnp.arange(scores.shape[1])
+    return -jnp.where(is_true_class, jax.nn.log_softmax(scores), 0).sum(axis=1)
 
 
 @_loss("hinge loss", power=0)
@@ -168,7 +171,9 @@ def get(loss: str | LossFunction, *, of_classes: bool = False) -> Loss:
     if not callable(loss):
         return choice("loss", loss, _NAMED)
     name = _name_of(bind(loss).unpack()[0])
-    return replace(_NAMED[name], function=bind(loss)) if name else Loss(bind(loss), power=0 if of_classes else None)
+    if name:
+        return replace(_NAMED[name], function=bind(loss))
+    return Loss(bind(loss), power=0 if of_classes else None)
 
 
 def of_model(model: Any) -> Loss:

@@ -39,7 +39,8 @@ def _first_attribute(source: Any, *names: str) -> Any:
 
 def weights(source: "WeightsLike | Fit | BaseEstimator", ax: Axes | None = None) -> Axes:
     """A histogram of the weights in an array, a `Weights`, a `Fit` or a fitted estimator."""
-    checks, given = Checks(), _first_attribute(source, "weights_", "weights")
+    checks = Checks()
+    given = _first_attribute(source, "weights_", "weights")
     values = np.asarray(checks.weights(given, None, None))
     values = values[checks.mask(None, len(values), given)].ravel()
     ax = _axes(ax)
@@ -62,7 +63,9 @@ def balance(
     if not isinstance(found, Balance):
         raise ValueError("source has no balance to draw. Pass a fit or an estimator that was given a target.")
     shown = found.largest(columns)[::-1]
-    before, after, heights = np.asarray(found.before)[shown], np.asarray(found.after)[shown], np.arange(len(shown))
+    before = np.asarray(found.before)[shown]
+    after = np.asarray(found.after)[shown]
+    heights = np.arange(len(shown))
     ax = _axes(ax)
     ax.axvspan(-0.1, 0.1, color="0.92", label="within 0.1")
     ax.hlines(heights, before, after, color="0.7")
@@ -80,7 +83,9 @@ def selection_path(source: "Fit | BaseEstimator", ax: Axes | None = None) -> Axe
     `source` is a `Fit` or a fitted estimator.
     """
     chosen = _first_attribute(_first_attribute(source, "result_"), "selection")
-    risks, shares, penalties = (np.asarray(part) for part in (chosen.risks, chosen.shares, chosen.correction_penalties))
+    risks = np.asarray(chosen.risks)
+    shares = np.asarray(chosen.shares)
+    penalties = np.asarray(chosen.correction_penalties)
     ax = _axes(ax)
     ax.plot(penalties, risks[1:-1], ".-", color="C0", label=f"corrections ({shares[1:-1].sum():.0%} of the model)")
     ax.scatter(penalties, risks[1:-1], s=900 * shares[1:-1], color="C0", alpha=0.3)
@@ -102,9 +107,14 @@ def _band(ax: Axes, x: ArrayLike, band: Numbers, **style: Any) -> Line2D:
     return line
 
 
-def _limits(means: Numbers, terms: Numbers, level: float) -> Numbers:
-    """From each trial's influence on each mean, as (means, trials). A failed trial leaves a gap."""
-    return means + np.outer([-1, 0, 1], normal_quantile(level) * terms.std(axis=1) / max(terms.shape[1] - 1, 1) ** 0.5)
+def _limits(means: Numbers, influence: Numbers, level: float) -> Numbers:
+    """The rows mean − z·se, mean and mean + z·se, where se = sd(influence) / √(trials − 1).
+
+    `influence` is each trial's on each mean, as (means, trials). A failed trial leaves a gap.
+    """
+    trials = influence.shape[1]
+    half_width = normal_quantile(level) * influence.std(axis=1) / max(trials - 1, 1) ** 0.5
+    return means + np.outer([-1, 0, 1], half_width)
 
 
 def sweep(
@@ -129,7 +139,8 @@ def sweep(
         values = np.log(np.divide(errors.doubly_robust, errors.weighted))
         ax.axhline(1, color="black", linestyle=":", linewidth=1)
         ax.set(xlabel="effective sample size / rows", ylabel="RMSE, doubly robust / weighted")
-    x, values = as_array("x", x), as_array("values", values)
+    x = as_array("x", x)
+    values = as_array("values", values)
     if values.ndim != 2 or len(x) != len(values):
         raise ValueError(f"x and values have shapes {x.shape} and {values.shape}. Pass values as (settings, trials).")
     x = x.reshape(len(x), -1).mean(axis=1)
@@ -144,16 +155,18 @@ def _draw_methods(
     trials = table.pivot(index=[METHOD, x], columns=TRIAL, values=value).astype(float)
     numeric = table[x].dtype.kind in "iuf"
     settings = np.sort(table[x].unique()) if numeric else table[x].unique()
-    places, lines = settings if numeric else np.arange(len(settings)), {}
+    places = settings if numeric else np.arange(len(settings))
+    lines = {}
     for method in table[METHOD].unique():
-        terms = trials.xs(method, level=0).reindex(list(settings)).to_numpy()
-        means = terms.mean(axis=1)
+        influence = trials.xs(method, level=0).reindex(list(settings)).to_numpy()
+        means = influence.mean(axis=1)
         if baseline is not None:
+            # The delta method for a ratio of paired means: trial i's influence on r = ā / b̄ is (aᵢ − r bᵢ) / b̄.
             paired = trials.xs(baseline, level=0).reindex(list(settings)).to_numpy()
             means = means / paired.mean(axis=1)
-            terms = (terms - means[:, None] * paired) / paired.mean(axis=1, keepdims=True)
+            influence = (influence - means[:, None] * paired) / paired.mean(axis=1, keepdims=True)
         style = {"color": "black", "linestyle": ":", "marker": ""} if method == baseline else {"color": colors[method]}
-        lines[method] = _band(ax, places, _limits(means, terms, level), label=str(method), **style)
+        lines[method] = _band(ax, places, _limits(means, influence, level), label=str(method), **style)
     if not numeric:
         ax.set_xticks(places, map(str, settings), **_AS_TEXT)
     ax.set_xlabel(x, **_AS_TEXT)
@@ -181,9 +194,11 @@ def study(
     columns = list(getattr(table, "columns", ()))
     if METHOD not in columns or TRIAL not in columns:
         raise ValueError(f"table has no columns {METHOD!r} and {TRIAL!r}. Pass a frame from drjax.simulate.study.")
-    grid, values = columns[: columns.index(METHOD)], columns[columns.index(TRIAL) + 1 :]
+    grid = columns[: columns.index(METHOD)]
+    values = columns[columns.index(TRIAL) + 1 :]
     varying = [name for name in grid if table[name].nunique(dropna=False) > 1]
-    x, value = x or (varying or grid or [TRIAL])[-1], value or (values or [VALUE])[0]
+    x = x or (varying or grid or [TRIAL])[-1]
+    value = value or (values or [VALUE])[0]
     methods = {method: f"C{index}" for index, method in enumerate(table[METHOD].unique())}
     choice("x", x, dict.fromkeys(grid))
     choice("value", value, dict.fromkeys(values))
@@ -201,9 +216,9 @@ def study(
             f"The axes {others} make {len(panels)} panels. Pass as many axes, or select rows of the table."
         )
     lines: dict[Any, Any] = {}
-    for own, (setting, part) in zip(panel_axes, panels, strict=False):
-        lines |= _draw_methods(own, part, x, value, baseline, level, methods)
-        own.set_title(", ".join(f"{name} = {at}" for name, at in zip(others, setting, strict=True)), **_AS_TEXT)
+    for panel, (setting, part) in zip(panel_axes, panels, strict=False):
+        lines |= _draw_methods(panel, part, x, value, baseline, level, methods)
+        panel.set_title(", ".join(f"{name} = {at}" for name, at in zip(others, setting, strict=True)), **_AS_TEXT)
     first = panel_axes[0]
     first.set_ylabel(value if baseline is None else f"{value} / that of {baseline}", **_AS_TEXT)
     for text in first.legend(lines.values(), map(str, lines)).get_texts():

@@ -134,11 +134,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def pad(array: Numbers, *sizes: int, dtype: Any = None) -> Any:
     """Append zeros along the leading axes, up to `sizes`."""
-    dtype, shape = dtype or array.dtype, (*sizes, *array.shape[len(sizes) :])
+    dtype = dtype or array.dtype
+    shape = (*sizes, *array.shape[len(sizes) :])
     if shape == array.shape:
         return array.astype(dtype)
     if not on_host(array):
-        return jnp.pad(array.astype(dtype), [(0, size - own) for size, own in zip(shape, array.shape, strict=True)])
+        widths = [(0, wanted - present) for wanted, present in zip(shape, array.shape, strict=True)]
+        return jnp.pad(array.astype(dtype), widths)
     padded = aligned_zeros(shape, dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded

@@ -67,7 +67,9 @@ def _void_unless(valid: jax.Array, tree: T) -> T:
     poison = cache(jnp.where(valid, 0.0, jnp.nan).astype)
 
     def void(leaf: jax.Array) -> jax.Array:
-        return leaf & valid if leaf.dtype == bool else leaf + poison(leaf.dtype) if leaf.dtype.kind == "f" else leaf
+        if leaf.dtype == bool:
+            return leaf & valid
+        return leaf + poison(leaf.dtype) if leaf.dtype.kind == "f" else leaf
 
     return jax.tree.map(lambda leaf: void(leaf) if isinstance(leaf.dtype, np.dtype) else leaf, tree)
 
@@ -149,8 +151,10 @@ class Checks:
         if weights is None and rows is not None:
             return ones(self.resident, np.float32, rows) if mask is None else mask.astype(np.float32)
         if isinstance(weights, Weights):
-            own, weights = weights.source_weight, self.array(name, weights.values)
-            weights = weights if own is None else weights * self.array(name, own)
+            source_weight = weights.source_weight
+            weights = self.array(name, weights.values)
+            if source_weight is not None:
+                weights = weights * self.array(name, source_weight)
         weights = self.vector(name, weights, rows, mask)
         largest = weights.max()
         self.require(weights.min() >= 0, f"{name} has negative values. Pass non-negative weights.")
@@ -165,7 +169,8 @@ class Checks:
     ) -> Table:
         """A table of shape (rows, columns). A vector is one column. `names` are those of the mask and the weight."""
         column_names(name, x)
-        x, (mask_name, weight_name) = self.array(name, x), names.split()
+        x = self.array(name, x)
+        mask_name, weight_name = names.split()
         if x.ndim not in (1, 2):
             raise ValueError(f"{name} has shape {x.shape}. Pass (rows, columns), and vmap over any batch axis.")
         x = x[:, None] if x.ndim == 1 else x
@@ -176,7 +181,8 @@ class Checks:
         mask = self.mask(mask, len(x), name=mask_name)
         if weight is not None:
             weight = self.weights(weight, len(x), mask, weight_name, any_scale=True)
-            mask, mask_name = weight > 0, weight_name
+            mask = weight > 0
+            mask_name = weight_name
         if mask is not None:
             self.require(mask.sum() >= at_least, f"{mask_name} keeps too few rows. Keep at least {at_least}.")
         return Table(self.finite(name, x, mask), mask if weight is None else weight)
@@ -195,10 +201,12 @@ class Checks:
         y = self.array("y", y)
         if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
             raise ValueError(f"y has shape {y.shape} but x has {rows} rows. Pass one label per row.")
-        y, limits = self.finite("y", y, mask), np.finfo(dtype)
+        y = self.finite("y", y, mask)
+        limits = np.finfo(dtype)
         if namespace(y, mask) is np:
             kept = np.asarray(y if mask is None else y[mask], float).reshape(-1, y[0].size)
-            size, spread = abs(kept).max(axis=0), kept.std(axis=0)
+            size = abs(kept).max(axis=0)
+            spread = kept.std(axis=0)
             remedy = "or pass float64 with jax_enable_x64 on"
             rounded = (size * limits.eps > _LABEL_ROUNDING * spread) & (spread > 8 * np.finfo(float).eps * size)
             if rounded.any() and y.dtype != dtype:

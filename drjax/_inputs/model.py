@@ -62,7 +62,11 @@ class Inputs:
         x = checks.array("x_new", align_columns("x_new", x, self.columns))
         shape = self.row_shape or (self.width,)
         single = x.ndim == 0 or (x.shape == shape and self.width > 1)
-        rows = x.reshape(1, *x.shape or (1,)) if single else x[:, None] if x.ndim == 1 else x
+        rows = x
+        if single:
+            rows = x.reshape(1, *x.shape or (1,))
+        elif x.ndim == 1:
+            rows = x[:, None]
         if rows.shape[1:] != shape:
             fitted = f"rows of shape {shape}" if self.row_shape else f"{self.width} columns"
             raise ValueError(f"x_new has shape {x.shape} but the fit had {fitted}. Pass the same columns.")

@@ -87,7 +87,8 @@ class Origin:
 
     def subtract(self, table: Table, rows: int, columns: int) -> Any:
         """The rows less this point, padded to that shape."""
-        x, dtype = table.x, self.coarse.dtype
+        x = table.x
+        dtype = self.coarse.dtype
         if namespace(*table, self.coarse) is jnp:
             coarse = x.astype(dtype)
             fine = (x - coarse).astype(dtype) if isinstance(x, np.ndarray) and x.dtype != bool else 0
@@ -124,4 +125,6 @@ def find_origin(table: Table, dtype: Any, *, only_far: bool = False) -> Origin:
     if only_far:
         spread = rows[len(rows) * 5 // 6] - rows[len(rows) // 6]
         middle = middle * (abs(middle) > _FAR * np.where(spread > 0, spread / 2, 1))
-    return Origin(middle.astype(dtype), (middle - middle.astype(dtype)).astype(dtype))
+    coarse = middle.astype(dtype)
+    fine = (middle - coarse).astype(dtype)
+    return Origin(coarse, fine)

@@ -23,9 +23,11 @@ class OverlapWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the caller's line, however deep in the package the cause was found."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -44,6 +44,7 @@ def _expansion(model: Model) -> Expansion:
 
 
 def _kernel_problem(x: Numbers, models: list[Model]) -> tuple[Array, Array, list[Array], list[Array]]:
+    """K's diagonal, K, each model's squared norm ‖f‖² = αᵀ k(C, C) α over its centres C, and its intercept."""
     limit_rows("bounds.constants for a kernel", len(x), MAX_ROWS, "Pass a subsample of the rows.")
     expansions = [_expansion(model) for model in models]
     scaled = models[0].inputs.scaler(models[0].inputs.centred(x, len(x)))
@@ -53,10 +54,11 @@ def _kernel_problem(x: Numbers, models: list[Model]) -> tuple[Array, Array, list
 
 
 def _linear_problem(x: Numbers, models: list[Any]) -> tuple[Array, Array | None, list[Array], list[Array]]:
+    """The same for K = ΦΦᵀ and ‖f‖² = ‖θ‖². The third norm is the correction's alone."""
     rows = jnp.asarray(map_features(models[0].inputs.features, x), float_type(x))
-    first, second, corrected = models
-    coefs = first.coef, second.coef, corrected.coef - first.coef
-    offsets = [first.intercept, second.intercept, corrected.intercept - first.intercept]
+    unweighted, weighted, corrected = models
+    coefs = [unweighted.coef, weighted.coef, corrected.coef - unweighted.coef]
+    offsets = [unweighted.intercept, weighted.intercept, corrected.intercept - unweighted.intercept]
     # With more rows than features the Gram matrix is singular.
     gram = rows @ rows.T if len(rows) <= rows.shape[1] + 1 else None
     return (rows**2).sum(axis=1), gram, [(coef**2).sum() for coef in coefs], offsets
@@ -70,11 +72,12 @@ def constants(
     An intercept counts as one more feature that is always 1. η is the largest weight seen, which can only
     underestimate the true bound. The condition number is infinite where K is singular to rounding.
     """
-    checks, models = Checks(), [unweighted, weighted, doubly_robust]
+    checks = Checks()
+    models = [unweighted, weighted, doubly_robust]
     x, _ = checks.table("x", x)
     weights = jnp.asarray(checks.weights(weights, len(x), None), float_type(x))
     linear = all(hasattr(model, "coef") for model in models)
-    diagonal, gram, squares, offsets = (_linear_problem if linear else _kernel_problem)(x, models)
+    diagonal, gram, squares, offsets = _linear_problem(x, models) if linear else _kernel_problem(x, models)
     has_intercept = sum(abs(offset).sum() for offset in offsets) > 0
     diagonal += has_intercept
     condition = jnp.full((), jnp.inf, weights.dtype)

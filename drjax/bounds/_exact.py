@@ -48,27 +48,44 @@ def _errors(
     penalties: tuple[Array, Array, Array],
     fit_intercept: bool,
 ) -> RidgeErrors:
+    """For a fit with coefficients A y, and target rows φⱼ with normalised weights vⱼ:
+
+        bias² = Σⱼ vⱼ (φⱼᵀ A μ − μⱼ)²,    variance = Σⱼ vⱼ φⱼᵀ A diag(σ²) Aᵀ φⱼ
+
+    μ and σ are the source labels' means and standard deviations, and μⱼ is the mean label at target row j.
+    """
+    x_source, source_weight = source
+    x_target, target_weight = target
+    source_means, target_means = means
+    unweighted_penalty, weighted_penalty, correction_penalty = penalties
+
     def features(x: Array) -> Array:
         return jnp.concatenate([x + origin, jnp.full_like(x[:, :1], fit_intercept)], axis=1)
 
-    rows, target_rows, masses = features(source[0]), features(target[0]), normalized(target[1])
-    slopes = jnp.arange(rows.shape[1]) < rows.shape[1] - 1
+    rows = features(x_source)
+    target_rows = features(x_target)
+    target_weight = normalized(target_weight)
+    is_slope = jnp.arange(rows.shape[1]) < rows.shape[1] - 1
 
     def smoother(weights: Array, penalty: Array, free_intercept: bool) -> Array:
-        costs, last = weights / source[1].sum(), 0 if free_intercept else penalty + (not fit_intercept)
-        return solve_positive(
-            add_diagonal(weighted_gram(rows, costs), jnp.where(slopes, penalty, last)), rows.T * costs
-        )
+        """A = (ΦᵀCΦ + Λ)⁻¹ ΦᵀC."""
+        costs = weights / source_weight.sum()
+        # Without an intercept its column is zero, and a positive penalty keeps the matrix invertible.
+        intercept_penalty = 0 if free_intercept else penalty + (not fit_intercept)
+        matrix = add_diagonal(weighted_gram(rows, costs), jnp.where(is_slope, penalty, intercept_penalty))
+        return solve_positive(matrix, rows.T * costs)
 
     def error(smoother: Array) -> BiasVariance:
-        bias = masses @ (target_rows @ (smoother @ means[0]) - means[1]) ** 2
-        return BiasVariance(
-            bias, masses @ (target_rows @ weighted_gram(smoother.T, noise**2) * target_rows).sum(axis=1)
-        )
+        bias = target_weight @ (target_rows @ (smoother @ source_means) - target_means) ** 2
+        covariance = weighted_gram(smoother.T, noise**2)
+        variance = target_weight @ (target_rows @ covariance * target_rows).sum(axis=1)
+        return BiasVariance(bias, variance)
 
-    unweighted, correction = smoother(source[1], penalties[0], fit_intercept), smoother(weights, penalties[2], False)
-    corrected = unweighted + correction - correction @ rows @ unweighted
-    return RidgeErrors(*map(error, (unweighted, smoother(weights, penalties[1], fit_intercept), corrected)))
+    unweighted = smoother(source_weight, unweighted_penalty, free_intercept=fit_intercept)
+    correction = smoother(weights, correction_penalty, free_intercept=False)
+    doubly_robust = unweighted + correction - correction @ rows @ unweighted
+    weighted = smoother(weights, weighted_penalty, free_intercept=fit_intercept)
+    return RidgeErrors(error(unweighted), error(weighted), error(doubly_robust))
 
 
 def ridge_errors(
@@ -101,21 +118,24 @@ def ridge_errors(
     1.0
     """
     pair = Pair.labelled(x, x_target, None, None, None, target_weight, None, None)
-    checks, dtype, (origin, (source, target)) = pair.checks, pair.dtype, pair.padded()
+    checks = pair.checks
+    dtype = pair.dtype
+    origin, (source, target) = pair.padded()
+    rows, columns = source[0].shape
+
     noise = checks.array("noise", noise)
     checks.require(noise >= 0, "noise has negative or missing values. Pass standard deviations.")
-    noise = noise if noise.ndim == 0 else pad(checks.vector("noise", noise, pair.rows), len(source[0]))
-    means = tuple(
-        pad(checks.vector(name, values, len(table.x)), len(padded[0]), dtype=dtype)
-        for name, values, table, padded in (
-            ("mean", mean, pair.source, source),
-            ("target_mean", target_mean, pair.target, target),
-        )
+    if noise.ndim > 0:
+        noise = pad(checks.vector("noise", noise, pair.rows), rows)
+    means = (
+        pad(checks.vector("mean", mean, pair.rows), rows, dtype=dtype),
+        pad(checks.vector("target_mean", target_mean, len(pair.target.x)), len(target[0]), dtype=dtype),
     )
-    named = {"penalty": penalty, "weighted_penalty": penalty if weighted_penalty is None else weighted_penalty}
-    penalties = tuple(
-        pair.number(*own, at_least=0) for own in (named | {"correction_penalty": correction_penalty}).items()
+    penalties = (
+        pair.number("penalty", penalty, at_least=0),
+        pair.number("weighted_penalty", penalty if weighted_penalty is None else weighted_penalty, at_least=0),
+        pair.number("correction_penalty", correction_penalty, at_least=0),
     )
-    weights = pad(checks.weights(weights, pair.rows, None), len(source[0]), dtype=dtype)
-    data = source, target, origin.point(source[0].shape[1]), means, weights, noise.astype(dtype), penalties
+    weights = pad(checks.weights(weights, pair.rows, None), rows, dtype=dtype)
+    data = source, target, origin.point(columns), means, weights, noise.astype(dtype), penalties
     return checks.run(_errors, *data, fit_intercept=bool(fit_intercept))

@@ -7,12 +7,15 @@ from drjax.bounds._formula import formula
 
 
 def uniform_deviation(m: Array, nu: Array, trace: Array, delta: Array) -> Array:
-    """Equation 17 without its factor L: the part that most of the bounds share."""
+    """Equation 17 without its factor L, which most of the bounds share: 2ν √(tr K) / m + 3 √(log(2/δ) / 2m)."""
     return rademacher(m=m, nu=nu, trace=trace) + 3 * jnp.sqrt(jnp.log(2 / delta) / (2 * m))
 
 
 def embedding_error(m: Array, eta: Array, delta: Array) -> Array:
-    """How far the truly weighted kernel mean can be from the target's, without its factor κ."""
+    """√((η² + 1) / m) (1 + √(2 log(2/δ))).
+
+    Times κ, it bounds how far the truly weighted kernel mean can be from the target's.
+    """
     return jnp.sqrt((eta**2 + 1) / m) * (1 + jnp.sqrt(2 * jnp.log(2 / delta)))
 
 

@@ -46,9 +46,9 @@ def _read_weight(name: str, weight: Any, rows: int) -> np.ndarray | None:
     """None if the rows count equally."""
     if weight is None:
         return None
-    values = np.asarray(
-        Checks().weights(np.full(rows, weight) if np.isscalar(weight) else weight, rows, None, name), float
-    )
+    if np.isscalar(weight):
+        weight = np.full(rows, weight)
+    values = np.asarray(Checks().weights(weight, rows, None, name), float)
     return values if np.ptp(values) > 0 else None
 
 
@@ -88,7 +88,8 @@ class ShiftEstimator(BaseEstimator):
             _refuse_a_target_that_skipped_the_transformers(self)
         elif target_weight is not None:
             raise ValueError("target_weight has no rows to weigh. Also pass X_target.")
-        X, X_target = _as_table(X), _as_table(X_target)
+        X = _as_table(X)
+        X_target = _as_table(X_target)
         if (columns := column_names("X", X)) is not None:
             return self._read_frames(as_pandas("X", X, columns), X_target, sample_weight, target_weight)
         self.encoder_ = None
@@ -117,14 +118,14 @@ class ShiftEstimator(BaseEstimator):
             return Samples(x, None, sample_weight, None, False)
         target = encoder.encode("X_target", X_target)
         share = np.average(target.new, weights=target_weight)
-        if share >= UNSEEN_SHARE:
+        partly_new = share >= UNSEEN_SHARE
+        if partly_new:
             warn(
                 f"{share:.0%} of X_target has no overlap with the source, which lacks values such as {target.example}.",
                 OverlapWarning,
             )
-        return Samples(
-            x, Checks().table("X_target", target.x, at_least=2).x, sample_weight, target_weight, share >= UNSEEN_SHARE
-        )
+        x_target = Checks().table("X_target", target.x, at_least=2).x
+        return Samples(x, x_target, sample_weight, target_weight, partly_new)
 
     def _read(self, X: Any) -> Encoded:
         check_is_fitted(self, "weights_")
@@ -142,6 +143,7 @@ class ShiftEstimator(BaseEstimator):
     def _keep_weights(self, samples: Samples, found: Weights) -> None:
         values = np.asarray(found.values, float) * (1 if samples.sample_weight is None else samples.sample_weight)
         self.weights_ = values / values.mean()
+        # m_eff = (Σ w)² / Σ w², which is m / mean(w²) for weights of mean 1.
         self.effective_sample_size_ = float(len(values) / np.mean(self.weights_**2))
         self._undiagnosed = None if samples.x_target is None else (samples, found, self._key())
         self._diagnostics: Diagnostics | None = None

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-NUMBERS, DATES, DURATIONS, TIMES, TEXT = "numbers", "dates", "durations", "times", "text"
+NUMBERS = "numbers"
+DATES = "dates"
+DURATIONS = "durations"
+TIMES = "times"
+TEXT = "text"
 _TYPES: dict[str, tuple[type, ...]] = {
     DURATIONS: (datetime.timedelta, np.timedelta64),
     NUMBERS: (numbers.Number, np.bool_),
@@ -21,18 +25,18 @@ class BadColumn(ValueError):
     """The reader adds the table's and the column's names."""
 
 
-def _kind_of_type(own: type) -> str:
-    return next((kind for kind, types in _TYPES.items() if issubclass(own, types)), TEXT)
+def _kind_of_type(cell_type: type) -> str:
+    return next((kind for kind, types in _TYPES.items() if issubclass(cell_type, types)), TEXT)
 
 
 def cell_kinds(cells: pd.Series) -> pd.Series:
     """The kind of each of the cells, none of which is missing. A typed column needs only its first."""
     types = (cells if cells.dtype == object else cells[:1]).astype(object).map(type)
-    return types.map({own: _kind_of_type(own) for own in types.unique()})
+    return types.map({cell_type: _kind_of_type(cell_type) for cell_type in types.unique()})
 
 
 def _refuse_numbers_in_text(cells: pd.Series) -> None:
-    """One stray cell makes a file's reader take a whole column as text. Whole numbers alone may well be codes."""
+    """One mistyped cell makes a file's reader take a whole column as text. Whole numbers alone may well be codes."""
     levels = pd.Series(cells.unique(), dtype=object)
     values = pd.to_numeric(levels, errors="coerce")
     odd = levels[values.isna()] if values.isna().any() else levels[values % 1 != 0]
@@ -61,7 +65,8 @@ def _seconds(durations: pd.Series) -> np.ndarray:
 def read_numbers(column: pd.Series, kind: str) -> np.ndarray:
     """With dates, times and durations in seconds, and NaN for missing cells."""
     column = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
-    present, values = column.notna().to_numpy(), np.full(len(column), np.nan)
+    present = column.notna().to_numpy()
+    values = np.full(len(column), np.nan)
     cells = column[present]
     if len(cells) == 0:
         return values
@@ -74,9 +79,9 @@ def read_numbers(column: pd.Series, kind: str) -> np.ndarray:
     if kind == DATES:
         dates = cells.dt.to_timestamp() if isinstance(cells.dtype, pd.PeriodDtype) else cells
         cells = pd.to_datetime(dates, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    values[present] = (
-        cells.to_numpy(dtype=float) if kind == NUMBERS else _seconds(cells.map(str) if kind == TIMES else cells)
-    )
+    elif kind == TIMES:
+        cells = cells.map(str)
+    values[present] = cells.to_numpy(dtype=float) if kind == NUMBERS else _seconds(cells)
     if np.isinf(values).any():
         raise BadColumn("has infinite values. Replace them, for instance by NaN.")
     return values

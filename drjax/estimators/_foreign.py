@@ -43,7 +43,7 @@ def split_steps(estimator: Any, classes: bool) -> list[Any]:
 def _steps(estimator: Any) -> list[Any]:
     if not isinstance(estimator, Pipeline):
         return [] if estimator in (None, "passthrough") else [estimator]
-    return [own for _, step in estimator.steps for own in _steps(step)]
+    return [inner for _, step in estimator.steps for inner in _steps(step)]
 
 
 def _dense(table: Any) -> Any:
@@ -72,7 +72,8 @@ def _is_numbers(X: Any) -> bool:
 
 def fit_encoders(steps: list[Any], X: Any, y: Any) -> tuple[list[Any], Any, list[Any]]:
     """Fit the first steps, as far as the table needs them to become numbers. Gives them, that table, and the rest."""
-    fitted, rest = [], list(steps)
+    fitted = []
+    rest = list(steps)
     while len(rest) > 1 and not _is_numbers(X):
         fitted.append(clone(rest.pop(0)))
         X = _dense(fitted[-1].fit_transform(X, y))
@@ -93,14 +94,14 @@ class _Fitted:
         return x if self.columns is None else pd.DataFrame(x, columns=self.columns)
 
     def __call__(self, x: Any) -> np.ndarray:
-        last, x = self.steps[-1], transform(self.steps[:-1], self.table(x))
+        last = self.steps[-1]
+        x = transform(self.steps[:-1], self.table(x))
         if self.labels is None:
             return last.predict(x)
-        logits = (
-            class_logits(last.predict_proba(x))
-            if hasattr(last, "predict_proba")
-            else two_columns(last.decision_function(x))
-        )
+        if hasattr(last, "predict_proba"):
+            logits = class_logits(last.predict_proba(x))
+        else:
+            logits = two_columns(last.decision_function(x))
         # A fold may lack a class.
         scores = np.repeat(logits.max(axis=1, keepdims=True) + class_logits(np.zeros(1)), len(self.labels), axis=1)
         scores[:, np.searchsorted(self.labels, last.classes_)] = logits
@@ -130,8 +131,11 @@ class ForeignLearner:
     """
 
     def __init__(self, steps: list[Any], samples: Samples, offset: Any = 0, labels: np.ndarray | None = None) -> None:
-        self.steps, self.offset, self.labels = steps, offset, labels
-        self.columns, x = column_names("X", samples.x) if len(steps) > 1 else None, np.asarray(samples.x)
+        self.steps = steps
+        self.offset = offset
+        self.labels = labels
+        self.columns = column_names("X", samples.x) if len(steps) > 1 else None
+        x = np.asarray(samples.x)
         dtype = float_type(x, x if samples.x_target is None else samples.x_target)
         origin = find_origin(Table(x, samples.sample_weight), dtype, only_far=True)
         self.origin = np.asarray(origin.coarse, float) + np.asarray(origin.fine)
@@ -142,7 +146,8 @@ class ForeignLearner:
         if problem not in self.fits:
             steps = [DummyClassifier()] if self.labels is not None and np.ptp(y) == 0 else clone(self.steps)
             fitted = _Fitted(steps, self.columns, self.origin, self.labels)
-            x, y = fitted.table(x), y if self.labels is None else self.labels[y.astype(int)]
+            x = fitted.table(x)
+            y = y if self.labels is None else self.labels[y.astype(int)]
             for step in steps[:-1]:
                 x = step.fit_transform(x, y)
             steps[-1].fit(_dense(x), y, sample_weight=weights if np.ptp(weights) > _EQUAL else None)
@@ -152,7 +157,11 @@ class ForeignLearner:
     def __call__(
         self, x: Any, y: Any, *, weights: Any, penalty: Any, mask: Any, prior: Any = None, classes: int | None = None
     ) -> _Prediction:
-        x, y, weights = (np.asarray(values)[np.asarray(mask)] for values in (x, y, weights))
+        """prior + (weighted fit − prior) / (1 + penalty). For real labels the difference is fitted to residuals."""
+        kept = np.asarray(mask)
+        x = np.asarray(x)[kept]
+        y = np.asarray(y)[kept]
+        weights = np.asarray(weights)[kept]
         step = 1 / (1 + float(penalty))
         if prior is not None and classes is None:
             # A classifier, or a regressor of counts, refuses residuals. Its correction is the way to its weighted fit.

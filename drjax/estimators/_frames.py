@@ -13,7 +13,8 @@ from drjax.estimators._columns import TEXT, BadColumn, Levels, find_kind, read_n
 
 MAX_CATEGORIES = 100
 # With so many rows alone in their category, as in a column of names, a new category is an ordinary event.
-_OPEN_ROWS, _OPEN_SHARE = 5, 0.02
+_OPEN_ROWS = 5
+_OPEN_SHARE = 0.02
 
 
 class Encoded(NamedTuple):
@@ -27,33 +28,36 @@ class Encoded(NamedTuple):
 class _Numeric:
     def __init__(self, name: Any, kind: str, columns: list[np.ndarray]) -> None:
         values = np.concatenate(columns)
-        self.kind, self.flagged, self.source_has_gaps = kind, np.isnan(values).any(), np.isnan(columns[0]).any()
+        self.kind = kind
+        self.flagged = np.isnan(values).any()
+        self.source_has_gaps = np.isnan(columns[0]).any()
         self.median = 0.0 if np.isnan(values).all() else np.nanmedian(values)
         self.names = [name, f"{name} missing"][: 1 + self.flagged]
 
     def encode(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         values = read_numbers(column, self.kind)
         missing = np.isnan(values)
-        return np.stack(
-            [np.where(missing, self.median, values), missing][: len(self.names)], axis=1
-        ), missing & ~self.source_has_gaps
+        imputed = np.where(missing, self.median, values)
+        encoded = np.stack([imputed, missing] if self.flagged else [imputed], axis=1)
+        return encoded, missing & ~self.source_has_gaps
 
 
 class _Categorical:
     def __init__(self, name: Any, levels: Levels, columns: list[np.ndarray]) -> None:
-        self.levels, self.in_source, counts = levels, Counter(columns[0]), Counter(np.concatenate(columns))
+        self.levels = levels
+        self.in_source = Counter(columns[0])
+        frequencies = Counter(np.concatenate(columns))
         alone = sum(times == 1 for times in self.in_source.values())
         self.open = alone >= max(_OPEN_ROWS, _OPEN_SHARE * len(columns[0]))
         # Ties are broken by name. The order of the rows would favour the source's categories, and so invent a shift.
-        common = sorted(
-            (level for level in counts if counts[level] > 1), key=lambda level: (-counts[level], level or "")
-        )
-        common = common if len(common) == len(counts) <= MAX_CATEGORIES else common[: MAX_CATEGORIES - 1]
-        self.positions = {
-            level: index for index, level in enumerate(sorted(common, key=lambda level: (level is None, level)))
-        }
+        common = [level for level in frequencies if frequencies[level] > 1]
+        common.sort(key=lambda level: (-frequencies[level], level or ""))
+        if len(common) < len(frequencies) or len(common) > MAX_CATEGORIES:
+            common = common[: MAX_CATEGORIES - 1]  # the last column is for all the others
+        common.sort(key=lambda level: (level is None, level))
+        self.positions = {level: index for index, level in enumerate(common)}
         self.names = [f"{name}={'missing' if level is None else level}" for level in self.positions]
-        self.names += [f"{name}=other"] * (len(common) < len(counts))
+        self.names += [f"{name}=other"] * (len(common) < len(frequencies))
 
     def encode(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         cells = self.levels.read(column)
@@ -91,13 +95,16 @@ def _naming(table: str, column: Any) -> Iterator[None]:
 
 
 def _learn(column: Any, tables: dict[str, pd.Series]) -> _Numeric | _Categorical:
-    first, known = next(((name, own) for name, own in tables.items() if own.notna().any()), next(iter(tables.items())))
+    """The column's kind is that in the first table where it has any values."""
+    first = next((name for name, cells in tables.items() if cells.notna().any()), next(iter(tables)))
+    known = tables[first]
     with _naming(first, column):
         kind = find_kind(known)
-    levels, columns = Levels(known if kind == TEXT else known[:0]), []
-    for name, own in tables.items():
+    levels = Levels(known if kind == TEXT else known[:0])
+    columns = []
+    for name, cells in tables.items():
         with _naming(name, column):
-            columns.append(levels.read(own) if kind == TEXT else read_numbers(own, kind))
+            columns.append(levels.read(cells) if kind == TEXT else read_numbers(cells, kind))
     return _Categorical(column, levels, columns) if kind == TEXT else _Numeric(column, kind, columns)
 
 
@@ -108,7 +115,7 @@ class FrameEncoder:
         self.columns = column_names(*next(iter(frames.items()))) or ()
         tables = {name: as_pandas(name, frame, self.columns) for name, frame in frames.items()}
         self.encoders = {
-            column: _learn(column, {name: own[column] for name, own in tables.items()}) for column in self.columns
+            column: _learn(column, {name: table[column] for name, table in tables.items()}) for column in self.columns
         }
         names: list[Any] = []
         for name in (name for encoder in self.encoders.values() for name in encoder.names):
@@ -116,7 +123,9 @@ class FrameEncoder:
         self.names = tuple(names)
 
     def encode(self, name: str, frame: Any) -> Encoded:
-        table, parts, new = as_pandas(name, frame, self.columns), [], []
+        table = as_pandas(name, frame, self.columns)
+        parts = []
+        new = []
         for column, encoder in self.encoders.items():
             with _naming(name, column):
                 part, unknown = encoder.encode(table[column])

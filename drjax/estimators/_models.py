@@ -55,23 +55,23 @@ class _DoublyRobust(ShiftEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self._encoders: list[Any] = []
-        steps, self._raw_columns = None, column_names("X", X)
+        steps = None
+        self._raw_columns = column_names("X", X)
         if hasattr(self.learner, "get_params"):
-            self._encoders, X, steps = _foreign.fit_encoders(
-                _foreign.split_steps(self.learner, is_classifier(self)), X, y
-            )
+            steps = _foreign.split_steps(self.learner, is_classifier(self))
+            self._encoders, X, steps = _foreign.fit_encoders(steps, X, y)
         samples = self._read_samples(X, None if X_target is None else self._encoded(X_target), *row_weights)
         check_consistent_length(samples.x, y)
         if self._encoders and self._raw_columns and self.encoder_:
-            self.feature_names_in_, self.n_features_in_ = np.array(self._raw_columns, object), len(self._raw_columns)
+            self.feature_names_in_ = np.array(self._raw_columns, object)
+            self.n_features_in_ = len(self._raw_columns)
         return samples, steps
 
     def _encoded(self, X: Any) -> Any:
         if not self._encoders:
             return X
-        return _foreign.named(
-            self._encoders, _foreign.transform(self._encoders, align_columns("X", X, self._raw_columns))
-        )
+        encoded = _foreign.transform(self._encoders, align_columns("X", X, self._raw_columns))
+        return _foreign.named(self._encoders, encoded)
 
     def _read(self, X: Any) -> Encoded:
         check_is_fitted(self, "weights_")
@@ -86,11 +86,9 @@ class _DoublyRobust(ShiftEstimator):
         risk = jax.tree.map(float, result.risk)
         self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk
         self.result_ = dataclasses.replace(result, samples={}, risk=self.risk_)
-        self.choice_ = (
-            result.choice
-            if x_target is not None
-            else result.choice.replace("no shift was found", "no target was given")
-        )
+        self.choice_ = result.choice
+        if x_target is None:
+            self.choice_ = self.choice_.replace("no shift was found", "no target was given")
         counted = np.asarray(x) if sample_weight is None else np.asarray(x)[sample_weight > 0]
         margin = _FAR_CELLS * np.ptp(counted, axis=0)
         self._limits = counted.min(axis=0) - margin, counted.max(axis=0) + margin
@@ -167,7 +165,8 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         self._label_offset = 0 if whole else far_offset(labels, samples.sample_weight)
         labels = labels - self._label_offset
         if steps is not None:
-            learner, options = _foreign.ForeignLearner(steps, samples, self._label_offset), _foreign.OPTIONS
+            learner = _foreign.ForeignLearner(steps, samples, self._label_offset)
+            options = _foreign.OPTIONS
         squeezed = labels[:, 0] if labels.shape[1:] == (1,) else labels
         scores, rows = self._fit(samples, squeezed, learner, groups=groups, **options)
         self._residuals = labels[rows] - self._as_labels(scores).reshape(-1, *labels.shape[1:])
@@ -188,12 +187,12 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         They are weighted conformal intervals from held-out residuals, and are infinite far from the source.
         """
         rows = self._read(X)
-        predictions, ratio = self._predict(rows.x), self._new_weights(rows)
+        predictions = self._predict(rows.x)
+        ratio = self._new_weights(rows)
         outputs = np.abs(self._residuals).reshape(len(self._residuals), -1).T
-        reach = np.stack(
-            [conformal.quantile(output, self._calibration_weights, ratio, alpha) for output in outputs], axis=1
-        )
-        return predictions[..., None] + reach.reshape(predictions.shape)[..., None] * [-1, 1]
+        quantiles = [conformal.quantile(output, self._calibration_weights, ratio, alpha) for output in outputs]
+        half_width = np.stack(quantiles, axis=1).reshape(predictions.shape)
+        return predictions[..., None] + half_width[..., None] * [-1, 1]
 
 
 class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
@@ -234,16 +233,19 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         if not hasattr(self.learner, "get_params") and not is_module(self.learner):
             choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
         samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
-        (self.classes_, codes), learner, options = read_classes(y), self.learner, {}
+        self.classes_, codes = read_classes(y)
+        learner = self.learner
+        options = {}
         margins = learner == "svm" if steps is None else not hasattr(steps[-1], "predict_proba")
         if steps is not None:
             learner = _foreign.ForeignLearner(steps, samples, labels=self.classes_)
             options = _foreign.OPTIONS | {"loss": "error" if margins else "log"}
         scores, rows = self._fit(samples, codes, learner, groups=groups, classes=len(self.classes_), **options)
-        # Margins aren't logits, so they are scaled to fit the held-out labels.
+        # Margins aren't logits, so they get the scale s that maximises Σ wᵢ log softmax(s fᵢ)[yᵢ] on held-out rows.
         scales = np.geomspace(0.1, 10, 41) if margins else np.ones(1)
-        fits = [log_softmax(scale * two_columns(scores), axis=1)[np.arange(len(rows)), codes[rows]] for scale in scales]
-        self._logit_scale = scales[np.argmax(np.array(fits) @ self._calibration_weights)]
+        true_class = np.arange(len(rows)), codes[rows]
+        log_likelihoods = [log_softmax(scale * two_columns(scores), axis=1)[true_class] for scale in scales]
+        self._logit_scale = scales[np.argmax(np.array(log_likelihoods) @ self._calibration_weights)]
         self._calibration = self._probabilities(scores), codes[rows]
         return self
 
@@ -266,8 +268,11 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         That is so for the rows of each class, however rare. With `per_class=False` it is so only on average.
         """
         rows = self._read(X)
+        new_probabilities = self._probabilities(self._scores(rows.x))
         # A new row's whole weight would overcover a small class. Half of it is what randomised sets give on average.
-        new = self._probabilities(self._scores(rows.x)), self._new_weights(rows) / (2 if per_class else 1)
-        return np.asarray(
-            conformal.sets(*self._calibration, self._calibration_weights, *new, alpha, per_class=per_class)
+        new_weights = self._new_weights(rows) / (2 if per_class else 1)
+        probabilities, codes = self._calibration
+        kept = conformal.sets(
+            probabilities, codes, self._calibration_weights, new_probabilities, new_weights, alpha, per_class=per_class
         )
+        return np.asarray(kept)

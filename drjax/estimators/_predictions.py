@@ -1,4 +1,4 @@
-"""What a fitted classifier says of some rows, in whichever forms it has."""
+"""A fitted classifier's predictions for some rows, in whichever forms it has."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,7 +48,9 @@ class Predictions:
     @property
     def confidence(self) -> np.ndarray:
         """The best that there is to rank the rows by."""
-        return next(own for name in ("chances", "margins", "named") if (own := getattr(self, name)) is not None)
+        if self.chances is not None:
+            return self.chances
+        return self.named if self.margins is None else self.margins
 
     def needed_chances(self) -> np.ndarray:
         if self.chances is None:

@@ -31,16 +31,17 @@ class ShiftPipeline(Pipeline):
     ) -> Self:
         name, last = self.steps[-1]
         given = {"X_target": X_target, "sample_weight": sample_weight, "target_weight": target_weight, "groups": groups}
-        own = {key: value for key, value in given.items() if value is not None}
-        own |= {key.removeprefix(f"{name}__"): params.pop(key) for key in list(params) if key.startswith(f"{name}__")}
+        last_params = {key: value for key, value in given.items() if value is not None}
+        prefix = f"{name}__"
+        last_params |= {key.removeprefix(prefix): params.pop(key) for key in list(params) if key.startswith(prefix)}
         # A last step that does nothing lets one pipeline fit any number of transformers, and refuse unknown keywords.
         head = Pipeline([*self.steps[:-1], (name, "passthrough")], memory=self.memory, verbose=self.verbose)
         X = head.fit_transform(X, y, **params)
         self.steps = [*head.steps[:-1], self.steps[-1]]
-        if own.get("X_target") is not None:
-            own["X_target"] = head.transform(own["X_target"])
+        if last_params.get("X_target") is not None:
+            last_params["X_target"] = head.transform(last_params["X_target"])
         if last not in (None, "passthrough"):
-            last.fit(X, y, **own)
+            last.fit(X, y, **last_params)
         return self
 
     def predict_interval(self, X: Rows, alpha: float = 0.1) -> np.ndarray:

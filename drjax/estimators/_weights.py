@@ -52,17 +52,16 @@ class ImportanceWeights(ShiftEstimator):
 
         The rows' weights and `groups` are as in `drjax.fit`.
         """
-        samples, key = self._read_samples(X, X_target, sample_weight, target_weight), self._key()
+        samples = self._read_samples(X, X_target, sample_weight, target_weight)
+        key = self._key()
         target = samples.x if X_target is None else samples.x_target
         pair = Pair(
             samples.x,
             target,
-            None,
-            None,
-            samples.sample_weight,
-            samples.target_weight,
-            key,
-            ("X", "X_target", "mask sample_weight"),
+            source_weight=samples.sample_weight,
+            target_weight=samples.target_weight,
+            key=key,
+            names=("X", "X_target", "mask sample_weight"),
         )
         pair.groups = None if groups is None else check_codes("groups", groups, pair.rows, pair.source.mask)
         found = (uniform_weights(pair) if X_target is None else resolve_weights(pair, self.weights, key))[0]

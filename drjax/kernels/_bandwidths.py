@@ -32,7 +32,9 @@ def _distance_quantiles(rows: Sample, quantiles: Array) -> Array:
     pairs = take(squares.ravel(), jnp.asarray(first * len(rows.x) + second))
     zeros = (pairs == 0).sum(dtype=pairs.dtype)
     rank = zeros + quantiles * (len(pairs) - 1 - zeros)
-    around = take(pairs, take(sort_order(pairs), jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32)))
+    order = sort_order(pairs)
+    nearest_ranks = jnp.stack([jnp.floor(rank), jnp.ceil(rank)]).astype(jnp.int32)
+    around = take(pairs, take(order, nearest_ranks))
     return jnp.sqrt(around + (around == 0)).mean(axis=0)
 
 
@@ -53,15 +55,20 @@ def _median_bandwidth(x: Array, weights: Array, key: Array, quantile: Array, row
 
 
 def _scott_bandwidth(x: Array, weights: Array) -> Array:
-    rows, shares = weights.sum(), normalized(weights)
-    spread = safe_sqrt((shares @ (x - shares @ x) ** 2).mean() * rows / (rows - 1))
+    """h = σ n^(−1 / (d + 4)), for n rows and d columns whose variances average σ² (Scott 1992)."""
+    rows = weights.sum()
+    weights = normalized(weights)
+    variances = weights @ (x - weights @ x) ** 2
+    spread = safe_sqrt(variances.mean() * rows / (rows - 1))
     return (spread + (spread == 0)) * rows ** (-1 / (x.shape[1] + 4))
 
 
 def _centred(checks: Checks, x: Rows) -> tuple[Any, Any]:
     table = checks.table("x", x, at_least=2)
-    dtype, rows = float_type(table.x), padded_rows(table.x)
-    return find_origin(table, dtype).subtract(table, rows, table.x.shape[1]), table.padded_weight(rows, dtype)
+    dtype = float_type(table.x)
+    rows = padded_rows(table.x)
+    centred = find_origin(table, dtype).subtract(table, rows, table.x.shape[1])
+    return centred, table.padded_weight(rows, dtype)
 
 
 def median_bandwidth(x: Rows, *, quantile: Scalar = 0.5, pairs: int = 16384, key: Key | None = None) -> Array:
@@ -73,10 +80,10 @@ def median_bandwidth(x: Rows, *, quantile: Scalar = 0.5, pairs: int = 16384, key
     3.0
     """
     checks = Checks()
-    x, weights = _centred(checks, x)
-    quantile = checks.number("quantile", quantile, x.dtype, at_least=0, at_most=1)
+    centred, weights = _centred(checks, x)
+    quantile = checks.number("quantile", quantile, centred.dtype, at_least=0, at_most=1)
     rows = int((2 * count("pairs", pairs, 4)) ** 0.5)
-    return checks.run(_median_bandwidth, x, weights, check_key(key), quantile, rows=rows)
+    return checks.run(_median_bandwidth, centred, weights, check_key(key), quantile, rows=rows)
 
 
 def scott_bandwidth(x: Rows) -> Array:

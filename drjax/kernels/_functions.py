@@ -23,11 +23,13 @@ _MATERN_POLYNOMIALS = {0: [1.0], 1: [1.0, 1.0], 2: [1.0, 1.0, 1 / 3]}
 
 
 def log_gaussian(x: Array, y: Array) -> Array:
-    """−‖x − y‖² / 2 by one matrix product, so the rows should be roughly centred."""
+    """−‖x − y‖² / 2 = x·y − ‖x‖² / 2 − ‖y‖² / 2, by one matrix product, so the rows should be roughly centred."""
     if x.shape[1] == 1:
         return -0.5 * (x - y.T) ** 2
-    x_half, y_half = (-0.5 * (rows * rows).sum(axis=1) for rows in (x, y))
-    return jnp.minimum(lax.dot_general(x, y, (((1,), (1,)), ((), ()))) + x_half[:, None] + y_half, 0)
+    x_term = -0.5 * (x * x).sum(axis=1)
+    y_term = -0.5 * (y * y).sum(axis=1)
+    inner_products = lax.dot_general(x, y, (((1,), (1,)), ((), ())))
+    return jnp.minimum(inner_products + x_term[:, None] + y_term, 0)
 
 
 def squared_distances(x: Array, y: Array) -> Array:
@@ -39,13 +41,18 @@ def unit_gaussian(x: Array, y: Array) -> Array:
 
 
 def _unit_matern(x: Array, y: Array, order: int = 1) -> Array:
+    """P(s) exp(−s), where s = √(2ν) ‖x − y‖ and ν = order + ½ (Rasmussen and Williams 2006, section 4.2).
+
+    P(s) is 1, 1 + s, or 1 + s + s² / 3, for order 0, 1 or 2.
+    """
     coefficients = choice("order", order, _MATERN_POLYNOMIALS)
 
     # The square root would magnify the rounding error of `squared_distances` near zero.
     def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
         return total + (columns[0][:, None] - columns[1]) ** 2, None
 
-    squares = lax.scan(add_column, jnp.zeros((x.shape[0], len(y)), x.dtype), (x.T, y.T), unroll=min(8, x.shape[1]))[0]
+    zeros = jnp.zeros((x.shape[0], len(y)), x.dtype)
+    squares, _ = lax.scan(add_column, zeros, (x.T, y.T), unroll=min(8, x.shape[1]))
     scaled = safe_sqrt((2 * order + 1) * squares)
     return sum(coefficient * scaled**power for power, coefficient in enumerate(coefficients)) * jnp.exp(-scaled)
 
@@ -91,14 +98,18 @@ def _centred_gram(kernel: Kernel, x: Array, y: Array) -> Array:
 
 def _gram(core: Callable[..., Array], x: Any, y: Any, bandwidth: Any, **options: Any) -> Array:
     checks = Checks()
-    x, y = checks.array("x", x), checks.array("y", y)
-    x, y = (table[:, None] if table.ndim == 1 else table for table in (x, y))
+    x = checks.array("x", x)
+    y = checks.array("y", y)
+    x = x[:, None] if x.ndim == 1 else x
+    y = y[:, None] if y.ndim == 1 else y
     if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[1]:
         raise ValueError(f"x and y have shapes {x.shape} and {y.shape}. Pass two tables with the same columns.")
     dtype = float_type(x, y)
     kernel = Kernel(bind(core, **options), checks.number("bandwidth", bandwidth, dtype, above=0))
     origin = find_origin(Table(y), dtype) if kernel.radial else zero_origin(y.shape[1], dtype)
-    return checks.run(_centred_gram, kernel, *(origin.subtract(Table(own), *own.shape) for own in (x, y)))
+    x = origin.subtract(Table(x), *x.shape)
+    y = origin.subtract(Table(y), *y.shape)
+    return checks.run(_centred_gram, kernel, x, y)
 
 
 def gaussian(x: Rows, y: Rows, bandwidth: Scalar = 1.0) -> Array:
@@ -148,6 +159,7 @@ def check_kernel(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, d
     named = {function.__name__: function for function in _CORES}
     function, options = bind(kernel if callable(kernel) else choice("kernel", kernel, named)).unpack()
     if function in named.values():
-        function, bandwidth = _CORES[function], options.pop("bandwidth", bandwidth)
+        function = _CORES[function]
+        bandwidth = options.pop("bandwidth", bandwidth)
     checked = Kernel(bind(function, **options), checks.number("bandwidth", bandwidth, dtype, above=0))
     return checked if checked.radial or bandwidth is not None else Kernel(checked.function, np.ones((), dtype))

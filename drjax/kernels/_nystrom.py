@@ -45,6 +45,10 @@ class Nystrom:
 
 
 def nystrom_map(kernel: Kernel, centres: Sample) -> Nystrom:
+    """The Nyström approximation k(a, b) ≈ k(a, C) K⁻¹ k(C, b) (Williams and Seeger 2001), as features.
+
+    C is the centres and K = k(C, C). With W Wᵀ = K⁻¹, the features are φ(x) = k(x, C) W.
+    """
     kept = centres.mask.astype(centres.x.dtype)
     gram = kernel(centres.x, centres.x) * kept * kept[:, None]
     # Directions below the rounding error of the kernel's values would only amplify it.
@@ -89,9 +93,14 @@ def nystrom(
     """
     checks = Checks()
     table = checks.table("x", x)
-    dtype, (rows, width), size = float_type(table.x), table.x.shape, padded_rows(table.x)
+    dtype = float_type(table.x)
+    rows, width = table.x.shape
+    size = padded_rows(table.x)
     checked = check_kernel(checks, kernel, bandwidth, dtype)
     origin = find_origin(table, dtype) if checked.radial else zero_origin(width, dtype)
-    padded = origin.subtract(table, size, width), table.padded_weight(size, dtype)
-    features, scaler, info = checks.run(_build, *padded, check_key(key), checked, rank=min(check_rank(rank), rows))
+    centred = origin.subtract(table, size, width)
+    weights = table.padded_weight(size, dtype)
+    features, scaler, info = checks.run(
+        _build, centred, weights, check_key(key), checked, rank=min(check_rank(rank), rows)
+    )
     return Model(features, Inputs(origin, scaler, None, width, column_names("x", x)), info)

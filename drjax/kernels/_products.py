@@ -53,7 +53,8 @@ def _prepare(kernel: Kernel, first: _Padded, second: _Padded) -> tuple[Kernel, A
     scaler = fit_scaler(first[0], normalized(first[1])).in_own_units(centred=kernel.radial)
     if kernel.bandwidth is None:
         draws = draw(check_key(None))
-        kernel = with_bandwidth(kernel, join(subsample(*first, draws), subsample(*second, draws), BANDWIDTH_ROWS // 2))
+        pooled = join(subsample(*first, draws), subsample(*second, draws), BANDWIDTH_ROWS // 2)
+        kernel = with_bandwidth(kernel, pooled)
     return kernel, scaler(first[0]), scaler(second[0])
 
 
@@ -62,23 +63,29 @@ def _matvec(kernel: Kernel, first: _Padded, second: _Padded, vector: Array) -> A
 
 
 def _mmd_squared(kernel: Kernel, source: _Padded, target: _Padded, weights: Array) -> Array:
-    kernel, *tables = _prepare(kernel, source, target)
-    pooled, signed = jnp.concatenate(tables), jnp.concatenate([weights / source[1].sum(), -normalized(target[1])])
+    """MMD² = sᵀ K s, where K is the Gram matrix of the pooled rows (Gretton et al. 2012, the biased estimate).
+
+    sᵢ is wᵢ / m on each of the m source rows, and −1 / n on each of the n target rows.
+    """
+    kernel, x_source, x_target = _prepare(kernel, source, target)
+    pooled = jnp.concatenate([x_source, x_target])
+    signed = jnp.concatenate([weights / source[1].sum(), -normalized(target[1])])
     return jnp.maximum(signed @ blocked_product(kernel, pooled, pooled, signed), 0)
 
 
 def _read(checks: Checks, kernel: str | KernelFunction, bandwidth: Any, **given: Any) -> tuple[Any, ...]:
-    """The kernel, the two tables as `_Padded`, and their numbers of rows."""
+    """The kernel, the two padded tables, and their numbers of rows."""
     (first_name, first), (second_name, second) = given.items()
     tables = checks.table(first_name, first), checks.like(second_name, second, first_name, first)
-    dtype, width = float_type(*(table.x for table in tables)), tables[0].x.shape[1]
+    dtype = float_type(*(table.x for table in tables))
+    width = tables[0].x.shape[1]
     checked = check_kernel(checks, kernel, bandwidth, dtype)
     origin = find_origin(tables[0], dtype) if checked.radial else zero_origin(width, dtype)
-    padded = [
-        (origin.subtract(own, padded_rows(own.x), width), own.padded_weight(padded_rows(own.x), dtype))
-        for own in tables
-    ]
-    return checked, *padded, *(len(own.x) for own in tables)
+    padded = []
+    for table in tables:
+        rows = padded_rows(table.x)
+        padded.append((origin.subtract(table, rows, width), table.padded_weight(rows, dtype)))
+    return checked, *padded, *(len(table.x) for table in tables)
 
 
 def matvec(
@@ -90,7 +97,8 @@ def matvec(
     vector = checks.finite("vector", checks.array("vector", vector))
     if vector.ndim not in (1, 2) or len(vector) != columns:
         raise ValueError(f"vector has shape {vector.shape}. Pass one entry for each of y's {columns} rows.")
-    return trim(checks.run(_matvec, checked, left, right, pad(vector, len(right[0]), dtype=right[0].dtype)), rows)
+    padded_vector = pad(vector, len(right[0]), dtype=right[0].dtype)
+    return trim(checks.run(_matvec, checked, left, right, padded_vector), rows)
 
 
 def mmd_squared(
@@ -111,6 +119,8 @@ def mmd_squared(
     checks = Checks()
     checked, source, target, rows, _ = _read(checks, kernel, bandwidth, x_source=x_source, x_target=x_target)
     mask = checks.mask(None, rows, weights)
-    source = source if mask is None else (source[0], pad(mask, len(source[0]), dtype=source[0].dtype))
-    weights = pad(checks.weights(weights, rows, mask), len(source[0]), dtype=source[0].dtype)
+    x, _ = source
+    if mask is not None:
+        source = x, pad(mask, len(x), dtype=x.dtype)
+    weights = pad(checks.weights(weights, rows, mask), len(x), dtype=x.dtype)
     return checks.run(_mmd_squared, checked, source, target, weights)

@@ -23,6 +23,7 @@ _DRAWS = 31
 
 
 def _first_component(x: Array) -> Array:
+    """Z v, where Z is the standardised table and v is the leading eigenvector of ZᵀZ."""
     x -= x[0]
     x = safe_divide(x, abs(x).max(axis=0))
     z = safe_divide(x - x.mean(axis=0), x.std(axis=0))
@@ -48,6 +49,10 @@ class BiasedSample(NamedTuple):
 
 
 def _accept(key: Array, projection: Array, alpha: Array, width: Array, rows: Array) -> BiasedSample:
+    """Keep row i with chance πᵢ = exp(−(tᵢ − c)² / 2s²), then thin at random to about `rows` rows.
+
+    A kept row's true weight is proportional to 1 / πᵢ.
+    """
     accept_key, thin_key = jax.random.split(key)
     centre = projection.min() + alpha * jnp.ptp(projection)
     log_chance = -(((projection - centre) / (width * projection.std())) ** 2) / 2
@@ -62,7 +67,8 @@ def biased_sample(key: Key, x: Rows, alpha: Scalar, width: Scalar = 0.5) -> Bias
 
     The centre c is t_min + alpha · (t_max − t_min), and s is `width` standard deviations of t.
     """
-    checks, projection = Checks(), first_component(x)
+    checks = Checks()
+    projection = first_component(x)
     alpha = checks.number("alpha", alpha, projection.dtype, at_least=0, at_most=1)
     width = checks.number("width", width, projection.dtype, above=0)
     return checks.run(_accept, key, projection, alpha, width, np.inf)
@@ -80,6 +86,8 @@ def alpha_at_quantile(x: Rows, quantile: Scalar) -> Array:
 
 
 def _median_share(key: Array, projection: Array, alpha: Array, width: Array, rows: Array) -> Array:
+    """The median of m_eff / m over several draws."""
+
     def share(key: Array) -> Array:
         sample = _accept(key, projection, alpha, width, rows)
         return effective_rows(sample.weights) / sample.mask.sum()

@@ -80,16 +80,15 @@ def _read_axis(name: Any, values: Any) -> list[Any]:
         )
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
         raise ValueError(f"grid[{name!r}] is {values!r}. Pass a list of the values to try.")
-    values = (
-        values.tolist()
-        if hasattr(values, "tolist")
-        else [getattr(own, "item", lambda own=own: own)() for own in values]
-    )
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    else:
+        values = [value.item() if hasattr(value, "item") else value for value in values]
     try:
         distinct = len(set(values))
     except TypeError:
         raise ValueError(f"grid[{name!r}] holds lists or arrays. Pass numbers, strings or tuples.") from None
-    if not values or distinct < len(values) or any(own != own for own in values):
+    if not values or distinct < len(values) or any(value != value for value in values):
         raise ValueError(f"grid[{name!r}] is {values}. Pass at least one value, each once, and no NaN.")
     return values
 
@@ -137,7 +136,8 @@ def study(
         raise ValueError('methods must map names to functions of a sample, as in {"mean": jnp.mean}.')
     if not isinstance(grid, Mapping):
         raise ValueError('grid must map keywords of generate to their values, as in {"rows": [50, 500]}.')
-    axes, trials = {name: _read_axis(name, values) for name, values in grid.items()}, count("trials", trials)
+    axes = {name: _read_axis(name, values) for name, values in grid.items()}
+    trials = count("trials", trials)
     static = [static] if isinstance(static, str) else static
     for name in set(static) - set(axes):
         raise ValueError(f"static names {name!r}, which is no axis of the grid. Check its spelling.")
@@ -153,26 +153,27 @@ def study(
         fixed = tuple((name, value, type(value)) for name, value in cell.items() if name not in traced)
         programs.setdefault(fixed, []).append(position)
 
-    compare, parts = _Compare(tuple(map(bind, methods.values())), tuple(methods)), {}
+    compare = _Compare(tuple(map(bind, methods.values())), tuple(methods))
+    results = {}  # by (cell, method), each column's values over the trials
     for number, (fixed, positions) in enumerate(programs.items()):
-        settings = {name: np.array([cells[own][name] for own in positions], float) for name in traced}
-        own_key = jax.random.fold_in(as_key(check_key(key)), number)
-        found = sweep(
-            own_key, _Draw(bind(generate), fixed), compare, (np.array(positions), settings), trials, **options
+        settings = {name: np.array([cells[position][name] for position in positions], float) for name in traced}
+        program_key = jax.random.fold_in(as_key(check_key(key)), number)
+        draw = _Draw(bind(generate), fixed)
+        by_method = jax.device_get(
+            sweep(program_key, draw, compare, (np.array(positions), settings), trials, **options)
         )
-        for (row, position), (order, values) in itertools.product(
-            enumerate(positions), enumerate(jax.device_get(found))
-        ):
+        for method, values in enumerate(by_method):
             for column in set(values.columns) & {*axes, METHOD, TRIAL}:
                 raise ValueError(
-                    f"Method {compare.names[order]!r} gave {column!r}, which is a column already. Rename it."
+                    f"Method {compare.names[method]!r} gave {column!r}, which is a column already. Rename it."
                 )
-            parts[position, order] = dict(zip(values.columns, (own[row] for own in values.numbers), strict=True))
+            for row, position in enumerate(positions):
+                numbers = (array[row] for array in values.numbers)
+                results[position, method] = dict(zip(values.columns, numbers, strict=True))
 
-    order = sorted(parts)
+    order = sorted(results)
     labels = pd.DataFrame([cells[position] | {METHOD: compare.names[method]} for position, method in order])
-    columns = {TRIAL: np.tile(np.arange(trials), len(order))} | {
-        column: np.concatenate([parts[own].get(column, np.full(trials, np.nan)) for own in order])
-        for column in dict.fromkeys(column for own in order for column in parts[own])
-    }
+    columns = {TRIAL: np.tile(np.arange(trials), len(order))}
+    for column in dict.fromkeys(column for entry in order for column in results[entry]):
+        columns[column] = np.concatenate([results[entry].get(column, np.full(trials, np.nan)) for entry in order])
     return pd.concat([labels.loc[labels.index.repeat(trials)].reset_index(drop=True), pd.DataFrame(columns)], axis=1)

@@ -25,7 +25,9 @@ from drjax.typing import (
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24
 _ACCELERATOR_MEMORY = 1 << 31
-_CPU_TRIALS, _ACCELERATOR_TRIALS = 1 << 10, 1 << 14  # in a chunk. A short run pays for a whole one
+# The most trials in a chunk. A short run pays for a whole one.
+_CPU_TRIALS = 1 << 10
+_ACCELERATOR_TRIALS = 1 << 14
 
 
 @pytree
@@ -58,10 +60,10 @@ def _run_chunk(study: _Study, start: Array, trials: Array, total: Array, chunk: 
     def run_shard(study: _Study, start: Array, *sizes: Array) -> Any:
         return on_one_device(study, start + chunk * jax.lax.axis_index("trials"), *sizes)
 
-    whole, split = PartitionSpec(), PartitionSpec("trials")
-    results = jax.shard_map(run_shard, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)(
-        study, start, trials, total
-    )
+    whole = PartitionSpec()
+    split = PartitionSpec("trials")
+    run_shards = jax.shard_map(run_shard, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False)
+    results = run_shards(study, start, trials, total)
     return jax.lax.with_sharding_constraint(results, NamedSharding(mesh, whole))
 
 
@@ -92,7 +94,8 @@ def _run_chunks(
 
     mesh = Mesh(np.array(devices), ("trials",)) if len(devices) > 1 else None
     placed = jax.tree.map(np.asarray, study) if mesh else jax.device_put(study, devices[0])
-    starts, outputs = range(0, total, chunk * len(devices)), None
+    starts = range(0, total, chunk * len(devices))
+    outputs = None
 
     def launch(start: int) -> Any:
         return run(_run_chunk, placed, np.int32(start), np.int32(trials), np.int32(total), chunk=chunk, mesh=mesh)

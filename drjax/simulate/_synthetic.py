@@ -61,8 +61,12 @@ def synthetic_data(
     """One trial's x, y, x_target and y_target."""
     narrow_source = choice("narrow", narrow, {"source": True, "target": False})
     broad, tight, *errors = jax.random.normal(key, (4, rows), jnp.result_type(shift, float))
-    x, x_target = (shift + width * tight, broad) if narrow_source else (broad, shift + width * tight)
-    return x, x**3 - x + noise * errors[0], x_target, x_target**3 - x_target + noise * errors[1]
+    shifted = shift + width * tight
+    x = shifted if narrow_source else broad
+    x_target = broad if narrow_source else shifted
+    y = x**3 - x + noise * errors[0]
+    y_target = x_target**3 - x_target + noise * errors[1]
+    return x, y, x_target, y_target
 
 
 def _generate(key: Array, setting: tuple[Array, Array], **options: Any) -> tuple[Array, ...]:
@@ -70,24 +74,36 @@ def _generate(key: Array, setting: tuple[Array, Array], **options: Any) -> tuple
 
 
 def _compare(trial: tuple[Array, ...], degree: int) -> tuple[Array, ...]:
+    """m_eff, and the target's root mean squared error for the unweighted, weighted and doubly robust fits."""
     x, y, x_target, y_target = trial
     weights = kliep(x, x_target).values
-    features, target_features = (
-        jnp.stack([rows**power for power in range(1, degree + 1)], axis=1) for rows in (x, x_target)
-    )
-    # The last fit holds nothing out. The floor keeps a fold from having no weight at all.
-    held, weights = np.arange(len(y)) % FOLDS == np.arange(FOLDS + 1)[:, None], weights + 1e-6
+
+    def powers(rows: Array) -> Array:
+        return jnp.stack([rows**power for power in range(1, degree + 1)], axis=1)
+
+    features = powers(x)
+    target_features = powers(x_target)
+    # The last fit holds nothing out.
+    held = np.arange(len(y)) % FOLDS == np.arange(FOLDS + 1)[:, None]
+    # The floor keeps a fold from having no weight at all.
+    weights = weights + 1e-6
 
     def tuned(weights: Array, priors: Any = None) -> Any:
         """Each fold's model, at the penalty whose held-out loss is least."""
         paths = jax.vmap(lambda held, prior: ridge_path(features, y, weights, PENALTIES, prior, ~held))(held, priors)
-        errors = ((paths.coef @ features.T + paths.intercept[..., None] - y) ** 2 * held[:, None]).sum(axis=0)
-        return jax.vmap(take, (0, None))(paths, jnp.argmin(errors @ weights))
+        predictions = paths.coef @ features.T + paths.intercept[..., None]
+        held_out_errors = ((predictions - y) ** 2 * held[:, None]).sum(axis=0)
+        return jax.vmap(take, (0, None))(paths, jnp.argmin(held_out_errors @ weights))
 
     baselines = jax.vmap(tuned)(jnp.stack([jnp.ones_like(y), weights]))
-    models = take(baselines, 0), take(baselines, 1), tuned(weights, take(baselines, 0))
-    errors = (losses.squared(y_target, take(model, FOLDS)(target_features)).mean() for model in models)
-    return effective_rows(weights), *map(jnp.sqrt, errors)
+    unweighted = take(baselines, 0)
+    weighted = take(baselines, 1)
+    doubly_robust = tuned(weights, priors=unweighted)
+
+    def target_error(models: Any) -> Array:
+        return jnp.sqrt(losses.squared(y_target, take(models, FOLDS)(target_features)).mean())
+
+    return effective_rows(weights), target_error(unweighted), target_error(weighted), target_error(doubly_robust)
 
 
 def synthetic_sweep(
@@ -117,9 +133,9 @@ def synthetic_sweep(
     shifts = checks.vector("shifts", as_array("shifts", shifts).reshape(-1))
     shifts = shifts.astype(float_type(shifts))
     widths = as_array("widths", reading.width if widths is None else widths)
-    widths = checks.vector(
-        "widths", namespace(widths).full(len(shifts), widths) if widths.ndim == 0 else widths, len(shifts)
-    )
+    if widths.ndim == 0:
+        widths = namespace(widths).full(len(shifts), widths)
+    widths = checks.vector("widths", widths, len(shifts))
     checks.require(widths > 0, "widths has values that aren't positive. Pass standard deviations.")
     generate = bind(_generate, noise=reading.noise, narrow=reading.narrow, rows=count("rows", rows, FOLDS))
     compare = bind(_compare, degree=count("degree", reading.degree))

@@ -40,6 +40,13 @@ class _Point(NamedTuple):
 def _interior_point(
     rows: Array, goals: Array, costs: Array, penalties: Array, tol: Array, max_steps: int
 ) -> tuple[_Point, Info]:
+    """Mehrotra's (1992) predictor-corrector method on the Karush-Kuhn-Tucker conditions:
+
+        penalties · θ = Σᵢ costᵢ slopeᵢ rowᵢ,    lossᵢ − spareᵢ = goalᵢ − rowᵢ·θ,    slopeᵢ + restᵢ = 1,
+        slopeᵢ spareᵢ = restᵢ lossᵢ = μ
+
+    The rows have been multiplied by their labels' signs. The barrier μ falls to zero over the steps.
+    """
     # The barrier is weighted by the costs too, so a row of zero cost drops out and nothing is divided by a cost.
     total = costs.sum()
 
@@ -61,17 +68,22 @@ def _interior_point(
 
         gap = costs @ now.gaps()
         objective = jnp.maximum(costs @ jnp.maximum(shortfall, 0) + penalties @ now.coef**2 / 2, 1e-4 * total)
+        # The predictor aims at μ = 0. How far it gets sets the corrector's μ.
         affine = direction(0, 0)
         reached = costs @ now.moved(affine, now.longest_step(affine)).gaps()
-        goal = jnp.maximum(gap * (reached / gap) ** 3, tol * objective / 8) / (2 * total)
-        change = direction(goal - affine.slope * affine.spare, goal - affine.rest * affine.loss)
+        barrier = jnp.maximum(gap * (reached / gap) ** 3, tol * objective / 8) / (2 * total)
+        change = direction(barrier - affine.slope * affine.spare, barrier - affine.rest * affine.loss)
         residual = (gap + abs(stationarity @ affine.coef)) / objective
         return now.moved(change, (residual > tol) * now.longest_step(change)), steps + 1, residual
+
+    def unfinished(state: tuple[_Point, Array, Array]) -> Array:
+        _, steps, residual = state
+        return (residual > tol) & (steps < max_steps)
 
     half = jnp.full_like(goals, 0.5)
     start = _Point(jnp.zeros_like(penalties), half, half, jnp.maximum(goals, 0) + 1, jnp.maximum(-goals, 0) + 1)
     state = (start, jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, goals.dtype))
-    point, steps, residual = lax.while_loop(lambda state: (state[2] > tol) & (state[1] < max_steps), step, state)
+    point, steps, residual = lax.while_loop(unfinished, step, state)
     return point, Info(residual <= tol, steps, residual)
 
 

@@ -23,7 +23,11 @@ def implicit_solution(
     start: Array,
     linear_solve: LinearSolver = _dense_solve,
 ) -> tuple[Array, Info]:
-    """Run `solve(start)`, and differentiate its vector as a root of `optimality`."""
+    """Run `solve(start)`, and differentiate its vector as a root of `optimality`.
+
+    By the implicit function theorem, F(x, θ) = 0 gives ∂x/∂θ = −(∂F/∂x)⁻¹ ∂F/∂θ. Here F is `optimality`, and θ is
+    whatever it closes over.
+    """
 
     def solve_with_status(_: Any, start: Array) -> tuple[Array, Array]:
         # `custom_root` only carries floats alongside the root.

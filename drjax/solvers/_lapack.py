@@ -24,7 +24,8 @@ def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[.
 
     @custom_vmap
     def stacked(*stacks: Array) -> Any:
-        size, columns = stacks[0].shape[-1], stacks[-1].shape[-1]
+        size = stacks[0].shape[-1]
+        columns = stacks[-1].shape[-1]
         batch_size = max(1, _OPERATIONS // (cost * size**2 * max(size, columns)))
         if stacks[0].ndim == 2 or len(stacks[0]) <= batch_size:
             return function(*stacks)
@@ -37,8 +38,8 @@ def _in_small_batches(function: Callable[..., Any], cost: int = 2) -> Callable[.
     @stacked.def_vmap
     def merge_axes(length: int, batched: list[bool], *stacks: Array) -> tuple[Any, Any]:
         whole = [
-            own if has else jnp.broadcast_to(own, (length, *own.shape))
-            for own, has in zip(stacks, batched, strict=True)
+            stack if is_batched else jnp.broadcast_to(stack, (length, *stack.shape))
+            for stack, is_batched in zip(stacks, batched, strict=True)
         ]
         results = stacked(*(stack.reshape(-1, *stack.shape[-2:]) for stack in whole))
         split = jax.tree.map(lambda result: result.reshape(*whole[0].shape[:-2], *result.shape[1:]), results)

@@ -61,10 +61,11 @@ def cholesky(matrix: Array) -> Array:
 
     The share is relative to each entry, so columns of any scale keep their accuracy.
     """
-    limits, identity = np.finfo(matrix.dtype), jnp.eye(len(matrix), dtype=matrix.dtype)
-    own = matrix * identity
-    empty = (own <= limits.tiny) * identity
-    diagonal = own + empty * ((own.max() + limits.tiny**0.5) / limits.eps)
+    limits = np.finfo(matrix.dtype)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    diagonal = matrix * identity
+    empty = (diagonal <= limits.tiny) * identity
+    diagonal = diagonal + empty * ((diagonal.max() + limits.tiny**0.5) / limits.eps)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         share, _ = state
@@ -84,6 +85,7 @@ def _half_lower(change: Array) -> Array:
 
 @cholesky.defjvp
 def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """dL = L Φ(L⁻¹ dA L⁻ᵀ), where Φ is `_half_lower`."""
     factor = cholesky(*primals)
     return factor, factor @ _half_lower(solve_lower(factor, solve_lower(factor, tangents[0]).T))
 
@@ -112,6 +114,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 @eigh.defjvp
 def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """With M = Vᵀ dA V: dλᵢ = Mᵢᵢ, and dvⱼ = Σᵢ vᵢ Mᵢⱼ / (λⱼ − λᵢ) over the λᵢ that differ from λⱼ."""
     values, vectors = eigh(*primals)
     rotated = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
     return (values, vectors), (jnp.diagonal(rotated), vectors @ (rotated * safe_divide(1, values - values[:, None])))
@@ -165,8 +168,8 @@ def row_space(rows: Array) -> Array:
 def _row_space_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # Only the span has a meaning, so the columns move at right angles to it.
     basis = row_space(*primals)
-    coordinates, outside = primals[0] @ basis, tangents[0] - tangents[0] @ basis @ basis.T
+    coordinates = primals[0] @ basis
+    orthogonal = tangents[0] - tangents[0] @ basis @ basis.T
     gram = coordinates.T @ coordinates
-    return basis, solve_positive(
-        add_diagonal(gram, np.finfo(gram.dtype).eps ** 0.75 * jnp.trace(gram)), coordinates.T @ outside
-    ).T
+    gram = add_diagonal(gram, np.finfo(gram.dtype).eps ** 0.75 * jnp.trace(gram))
+    return basis, solve_positive(gram, coordinates.T @ orthogonal).T

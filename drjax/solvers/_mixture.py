@@ -1,6 +1,7 @@
 """Non-negative coefficients of a likelihood: the problem behind KLIEP and penalised risk minimisation.
 
-Minimise cost·π − Σᵢ shareᵢ log(Lπ)ᵢ + ½ πᵀQπ over π ≥ 0. With Q = 0 the solution has cost·π = 1.
+Minimise cost·π − Σᵢ wᵢ log(Lπ)ᵢ + ½ πᵀQπ over π ≥ 0, where the rows' weights w sum to 1. With Q = 0 the solution has
+cost·π = 1.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def _sum_in_runs(weights: Array, rows: Array) -> Array:
 def solve_mixture(
     likelihoods: Callable[[Array], Array],
     x: Array,
-    shares: Array,
+    weights: Array,
     costs: Array,
     quadratic: Array,
     guess: Array,
@@ -42,13 +43,15 @@ def solve_mixture(
     resolution = jnp.maximum(tol, jnp.finfo(costs.dtype).eps)
 
     def derivatives(mixture: Array) -> tuple[Array, Array]:
-        def block(x: Array, shares: Array) -> tuple[Array, Array]:
+        """The gradient, cost − Σᵢ wᵢ Lᵢ / (Lπ)ᵢ + Qπ, and the Hessian, Σᵢ wᵢ LᵢLᵢᵀ / (Lπ)ᵢ² + Q."""
+
+        def block(x: Array, weights: Array) -> tuple[Array, Array]:
             rows = likelihoods(x)
             inverse = 1 / (rows @ mixture)
-            return _sum_in_runs(shares * inverse, rows), weighted_gram(rows, shares * inverse**2)
+            return _sum_in_runs(weights * inverse, rows), weighted_gram(rows, weights * inverse**2)
 
-        pull, hessian = sum_blocks(block, x, shares)
-        return costs - pull + quadratic @ mixture, hessian + quadratic
+        score, hessian = sum_blocks(block, x, weights)
+        return costs - score + quadratic @ mixture, hessian + quadratic
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         mixture, slack, steps, _ = state
@@ -69,11 +72,17 @@ def solve_mixture(
         goal = jnp.maximum(goal, 0.1 * jnp.maximum(resolution, jnp.minimum(gap, complementarity) / 10)) / len(mixture)
         change, slack_change = direction(goal - length * change * slack_change)
         length = (gap > tol) * step_to_boundary((mixture, change))
-        return mixture + length * change, slack + step_to_boundary((slack, slack_change)) * slack_change, steps + 1, gap
+        mixture = mixture + length * change
+        slack = slack + step_to_boundary((slack, slack_change)) * slack_change
+        return mixture, slack, steps + 1, gap
+
+    def unfinished(state: tuple[Array, Array, Array, Array]) -> Array:
+        _, _, steps, gap = state
+        return (gap > tol) & (steps < max_steps)
 
     def solve(start: Array) -> tuple[Array, Info]:
         state = (start, _FIRST_GAP / len(start) / start, jnp.zeros((), jnp.int32), jnp.full((), jnp.inf, start.dtype))
-        mixture, _, steps, gap = lax.while_loop(lambda state: (state[3] > tol) & (state[2] < max_steps), step, state)
+        mixture, _, steps, gap = lax.while_loop(unfinished, step, state)
         return mixture, Info(gap <= tol, steps, gap)
 
     start = lax.stop_gradient(guess + _INSIDE * (guess.mean() - guess))
@@ -81,11 +90,11 @@ def solve_mixture(
 
 
 def approximate_mixtures(
-    likelihoods: Array, shares: Array, costs: Array, quadratic: Array | None, allowed: Array, steps: int
+    likelihoods: Array, weights: Array, costs: Array, quadratic: Array | None, allowed: Array, steps: int
 ) -> Array:
     """Rough solutions of several problems on the same rows, good enough to rank settings.
 
-    Multiplicative updates with momentum, which need only two matrix products a step. Each row of `shares`, `costs`
+    Multiplicative updates with momentum, which need only two matrix products a step. Each row of `weights`, `costs`
     and `allowed` is one problem, whose coefficients are zero wherever they aren't allowed.
     """
     tiny = jnp.finfo(costs.dtype).tiny ** 0.5
@@ -95,19 +104,20 @@ def approximate_mixtures(
         total = (mixture * costs).sum(axis=1, keepdims=True)
         if quadratic is None:
             return mixture / total, costs
-        bent = mixture @ quadratic
-        scale = 2 / (total + jnp.sqrt(total**2 + 4 * (mixture * bent).sum(axis=1, keepdims=True)))
-        return scale * mixture, costs + scale * bent
+        penalty_gradient = mixture @ quadratic
+        scale = 2 / (total + jnp.sqrt(total**2 + 4 * (mixture * penalty_gradient).sum(axis=1, keepdims=True)))
+        return scale * mixture, costs + scale * penalty_gradient
 
     def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        mixture, velocity, energy = state
-        mixture, push = rescale(mixture)
-        pull = (shares / (mixture @ likelihoods.T + tiny)) @ likelihoods
-        ascent = 2 * (pull - push) / (pull + push)
+        mixture, velocity, squared_gradients = state
+        mixture, cost_gradient = rescale(mixture)
+        score = (weights / (mixture @ likelihoods.T + tiny)) @ likelihoods
+        ascent = 2 * (score - cost_gradient) / (score + cost_gradient)
         # Wide kernels make the problem flat, so the step is set by the size of recent gradients.
-        energy = 0.9 * energy + (mixture * push * ascent**2).sum(axis=1, keepdims=True)
-        velocity = 0.8 * velocity + 0.7 * ascent * lax.rsqrt(energy + 1e-8)
-        return allowed * (mixture * jnp.exp(jnp.clip(velocity, -2, 2)) + 1e-9), velocity, energy
+        squared_gradients = 0.9 * squared_gradients + (mixture * cost_gradient * ascent**2).sum(axis=1, keepdims=True)
+        velocity = 0.8 * velocity + 0.7 * ascent * lax.rsqrt(squared_gradients + 1e-8)
+        return allowed * (mixture * jnp.exp(jnp.clip(velocity, -2, 2)) + 1e-9), velocity, squared_gradients
 
     start = allowed / (costs if quadratic is None else jnp.ones_like(costs))
-    return rescale(lax.fori_loop(0, steps, step, (start, jnp.zeros_like(start), jnp.zeros_like(start[:, :1])))[0])[0]
+    mixture, _, _ = lax.fori_loop(0, steps, step, (start, jnp.zeros_like(start), jnp.zeros_like(start[:, :1])))
+    return rescale(mixture)[0]

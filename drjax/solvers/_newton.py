@@ -15,7 +15,8 @@ from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._linalg import solve_positive
 
 Evaluate = Callable[[Array], tuple[Array, Array, Array]]
-_ROUGH_STEPS, _ROUGH_MARGIN = 16, 1e-2
+_ROUGH_STEPS = 16  # after which the Hessian is exact
+_ROUGH_MARGIN = 1e-2  # the share of the tolerance that a rough Hessian must reach
 _ARMIJO = 1e-4  # the share of the predicted decrease that a step must reach
 _FLAT = 1e-2  # the share of the first slope that counts as level
 _LEAST_VALUE = 1e-2
@@ -39,6 +40,9 @@ def newton(
     rough: Evaluate | None = None,
 ) -> tuple[Array, Info]:
     """Minimise a convex function of a vector.
+
+    Each step is x ← x − t H⁻¹g, where t starts at 1 and shrinks until the function falls enough (Armijo's rule). See
+    Boyd and Vandenberghe 2004, section 9.5.
 
     Args:
         evaluate: Gives the value, the gradient g and the Hessian H at a point. It is called once per step.
@@ -70,6 +74,7 @@ def newton(
         accept = (value <= state.value - _ARMIJO * state.length * state.decrement) | (slope <= _FLAT * state.decrement)
         direction = -solve_positive(hessian, gradient)
         moved = _State(trial, value, direction, -gradient @ direction, jnp.ones_like(value), state.steps + 1)
+        # A refused step is shortened to where the slope, taken as linear, would be zero.
         secant = jnp.minimum(jnp.fmax(state.decrement / (state.decrement + slope), 0.05), 0.5)
         stayed = state._replace(length=state.length * secant, steps=state.steps + 1)
         return jax.tree.map(partial(lax.select, accept), moved, stayed)

@@ -56,6 +56,12 @@ class _Iterate(NamedTuple):
 
 
 def _step(matvec: Matvec, problem: Quadratic, now: _Iterate) -> _Iterate:
+    """One step of projected gradient with Nesterov's momentum, which restarts whenever it points uphill.
+
+        z = x + β (x − x_previous),    x ← project(z − (Az + linear) / L)
+
+    β is the momentum and L the curvature. A step that meets more curvature than L is refused, and L is raised.
+    """
     linear, box, metric = problem
     momentum = now.momentum_age / (now.momentum_age + 1.5)
     ahead = now.point + momentum * (now.point - now.previous_point)
@@ -66,13 +72,13 @@ def _step(matvec: Matvec, problem: Quadratic, now: _Iterate) -> _Iterate:
     product = matvec(point)
 
     move = point - ahead
-    met = safe_divide(problem.dot(move, product - ahead_product), problem.dot(move, move))
+    curvature_met = safe_divide(problem.dot(move, product - ahead_product), problem.dot(move, move))
     # The step length follows the curvature met on the current face, which is often far below the largest.
-    accept = met <= now.curvature
+    accept = curvature_met <= now.curvature
     downhill = problem.dot(move, point - now.point) >= 0
     age = downhill * (now.momentum_age + 1)
     moved = _Iterate(point, product, now.point, now.product, age, 0.97 * now.curvature, now.multiplier)
-    stayed = now._replace(curvature=jnp.maximum(1.5 * now.curvature, met))
+    stayed = now._replace(curvature=jnp.maximum(1.5 * now.curvature, curvature_met))
     chosen = jax.tree.map(partial(lax.select, accept), moved, stayed)
     return chosen._replace(multiplier=now.multiplier + shift * now.curvature)
 
@@ -108,11 +114,11 @@ def _rough_steps(
     exact = moved._replace(product=moved.product + error, previous_product=moved.previous_product + error)
 
     move = moved.point - now.point
-    change, distance = error + slope * problem.dot(slope, move), problem.norm(move)
+    change = error + slope * problem.dot(slope, move)
+    distance = problem.norm(move)
     # The symmetric rank-one secant, with the usual guard on its denominator.
-    slope = safe_divide(
-        change, jnp.sqrt(jnp.maximum(problem.dot(change, move), _SECANT_GUARD * problem.norm(change) * distance))
-    )
+    denominator = jnp.maximum(problem.dot(change, move), _SECANT_GUARD * problem.norm(change) * distance)
+    slope = safe_divide(change, jnp.sqrt(denominator))
     trusted &= problem.norm(error) <= _TOLERATED_ERROR * moved.curvature * distance
     return exact, _Shortcut(remainder + change, slope, trusted)
 
@@ -153,7 +159,8 @@ def minimize_quadratic(
     linear, box, metric = problem
 
     def solve(start: Array) -> tuple[Array, Info]:
-        zero, tiny = jnp.zeros((), start.dtype), jnp.finfo(start.dtype).tiny
+        zero = jnp.zeros((), start.dtype)
+        tiny = jnp.finfo(start.dtype).tiny
         start_product = matvec(start)
         start_gradient = start_product + linear
         multiplier = -(metric @ start_gradient) / metric.sum()
@@ -177,15 +184,18 @@ def minimize_quadratic(
             travelled = lax.select(steps + burst >= _SETTLING_STEPS, problem.norm(now.point - start), zero + jnp.inf)
             remaining = _remaining_decrease(now, problem, travelled, convexity)
             if headroom is not None:
-                remaining, decrease = jnp.minimum(jnp.maximum(headroom - decrease, 0), remaining), headroom
+                remaining = jnp.minimum(jnp.maximum(headroom - decrease, 0), remaining)
+                decrease = headroom
             return now, steps + burst, remaining / jnp.maximum(decrease, tiny), shortcut
+
+        def unfinished(state: tuple[Any, ...]) -> Array:
+            _, steps, residual, _ = state
+            return (residual > tol) & (steps < max_steps)
 
         first = _Iterate(start, start_product, start, start_product, zero, curvature, multiplier)
         shortcut = None if rough is None else _Shortcut(start_product - rough(start), 0 * start, jnp.asarray(True))
         state = (first, jnp.zeros((), jnp.int32), zero + jnp.inf, shortcut)
-        last, steps, residual, _ = lax.while_loop(
-            lambda state: (state[2] > tol) & (state[1] < max_steps), advance, state
-        )
+        last, steps, residual, _ = lax.while_loop(unfinished, advance, state)
         return last.point, Info(residual <= tol, steps, residual)
 
     def optimality(point: Array) -> Array:

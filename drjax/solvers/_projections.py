@@ -16,7 +16,9 @@ from drjax.typing import (
 )
 
 _MAX_STEPS = 200
-_SHORT_STEP, _ROUNDING = 256, 4  # errors of the sum, in units of its rounding
+# Errors of the sum, in units of its rounding.
+_SHORT_STEP = 256
+_ROUNDING = 4
 Box = tuple[Array, Array, Array]  # lower, upper and total
 
 
@@ -33,7 +35,8 @@ def find_shift(point: Array, box: Box, guess: Array, metric: Array) -> Array:
         terms = jnp.stack([clipped, (moved > lower) & (moved < upper), abs(clipped)], dtype=point.dtype)
         found, free, size = terms @ metric
         excess = found - total
-        low, high = lax.select(excess > 0, shift, low), lax.select(excess > 0, high, shift)
+        low = lax.select(excess > 0, shift, low)
+        high = lax.select(excess > 0, high, shift)
         newton = shift + excess / free
         usable = (free > 0) & (newton >= low) & (newton <= high)
         widened = shift + lax.sign(excess) * 2 * jnp.maximum(abs(excess), abs(shift))
@@ -58,11 +61,13 @@ def onto_face(point: Array, solution: Array, box: Box, metric: Array) -> tuple[A
 def check_box(checks: Checks, like: Numbers, lower: Any, upper: Any, total: Any) -> Any:
     """Bounds and a total that leave at least one feasible point."""
     dtype = float_type(like)
-    lower, upper = (checks.array(name, bound).astype(dtype) for name, bound in (("lower", lower), ("upper", upper)))
+    lower = checks.array("lower", lower).astype(dtype)
+    upper = checks.array("upper", upper).astype(dtype)
     if any(bound.shape not in ((), like.shape) for bound in (lower, upper)):
         raise ValueError(f"lower and upper have shapes {lower.shape} and {upper.shape}. Pass scalars or {like.shape}.")
     total = checks.number("total", total, dtype)
-    least, most = (bound.sum() * (len(like) // bound.size) for bound in (lower, upper))
+    least = lower.sum() * (len(like) // lower.size)
+    most = upper.sum() * (len(like) // upper.size)
     slack = 4 * jnp.finfo(dtype).eps * abs(total)
     checks.require(lower <= upper, "lower is above upper, or one of them is NaN. Order the bounds.")
     checks.require((least <= total + slack) & (total - slack <= most), "total is out of the bounds' reach. Widen them.")
@@ -70,8 +75,10 @@ def check_box(checks: Checks, like: Numbers, lower: Any, upper: Any, total: Any)
 
 
 def project(point: Array, box: Box) -> Array:
+    """x = clip(point − t, lower, upper), where t, the Lagrange multiplier of the sum, makes Σ x = total."""
     fixed, fixed_box = lax.stop_gradient((point, box))
-    metric, (lower, upper, total) = jnp.ones_like(point), fixed_box
+    lower, upper, total = fixed_box
+    metric = jnp.ones_like(point)
     shift = find_shift(fixed, fixed_box, (fixed.sum() - total) / len(point), metric)
     return onto_face(point, jnp.clip(fixed - shift, lower, upper), box, metric)[0]
 
