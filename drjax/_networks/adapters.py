@@ -20,7 +20,8 @@ def _call(function: Callable[..., Any], *args: Any, training: bool, only_require
     """With those of the usual keywords for the mode and for randomness that `function` names."""
     offered = random | {"train": training, "training": training, "deterministic": not training}
     named = list(inspect.signature(function.__call__ if is_module(function) else function).parameters.values())  # type: ignore[operator]
-    wanted = [own.name for own in named[len(args) :] if own.default is own.empty or not only_required]
+    unfilled = named[len(args) :]
+    wanted = [parameter.name for parameter in unfilled if parameter.default is parameter.empty or not only_required]
     return function(*args, **{name: offered[name] for name in wanted if name in offered})
 
 
@@ -41,7 +42,7 @@ class Adapter:
     def _forward(self, x: Array, key: Array, training: bool) -> tuple[Array, Any]:
         raise NotImplementedError
 
-    def _own_apply(self, model: Any, x: Array, key: Array, training: bool) -> Array:
+    def _call_apply(self, model: Any, x: Array, key: Array, training: bool) -> Array:
         assert self.apply is not None
         function, options = self.apply.unpack()
         return _call(partial(function, **options), model, x, training=training, only_required=True, key=key)
@@ -65,15 +66,21 @@ class _Untrained:
 
     def combine(self, params: list[Any]) -> Any:
         leaves = zip(params, self.arrays, self.constants, strict=True)
-        return self.shape.unflatten(next(own for own in options if own is not None) for options in leaves)
+        return self.shape.unflatten(next(leaf for leaf in candidates if leaf is not None) for candidates in leaves)
 
 
 def _partition(tree: Any) -> tuple[list[Any], _Untrained]:
     leaves, shape = jax.tree.flatten(tree)
-    kinds = [jnp.issubdtype(leaf.dtype, jnp.floating) if isinstance(leaf, ARRAYS) else None for leaf in leaves]
-    params, arrays, constants = (
-        [leaf if own is kind else None for leaf, own in zip(leaves, kinds, strict=True)] for kind in (True, False, None)
-    )
+    params: list[Any] = [None] * len(leaves)
+    arrays: list[Any] = [None] * len(leaves)
+    constants: list[Any] = [None] * len(leaves)
+    for index, leaf in enumerate(leaves):
+        if not isinstance(leaf, ARRAYS):
+            constants[index] = leaf
+        elif jnp.issubdtype(leaf.dtype, jnp.floating):
+            params[index] = leaf
+        else:
+            arrays[index] = leaf
     return params, _Untrained(arrays, tuple(constants), shape)
 
 
@@ -83,7 +90,7 @@ class _Function(Adapter):
         return self.structure.combine(self.params)
 
     def _forward(self, x: Array, key: Array, training: bool) -> tuple[Array, Any]:
-        return self._own_apply(self.original(), x, key, training), None
+        return self._call_apply(self.original(), x, key, training), None
 
 
 @pytree
@@ -94,13 +101,14 @@ class _Flax(Adapter):
         return model
 
     def _forward(self, x: Array, key: Array, training: bool) -> tuple[Array, Any]:
-        nnx, model = sys.modules["flax.nnx"], self.original()
+        nnx = sys.modules["flax.nnx"]
+        model = self.original()
         if training:
             model.train()
         if self.apply is None:
             scores = _call(model, x, training=training, rngs=nnx.Rngs(key))
         else:
-            scores = self._own_apply(model, x, key, training)
+            scores = self._call_apply(model, x, key, training)
         return scores, nnx.split(model, nnx.Param, ...)[2]
 
 
@@ -113,9 +121,10 @@ class _Equinox(Adapter):
         return self._model(False) if self.state is None else (self._model(False), self.state)
 
     def _forward(self, x: Array, key: Array, training: bool) -> tuple[Array, Any]:
-        model, state = self._model(training), [] if self.state is None else [self.state]
+        model = self._model(training)
+        state = [] if self.state is None else [self.state]
         if self.apply is not None:
-            return self._own_apply(model, x, key, training), self.state
+            return self._call_apply(model, x, key, training), self.state
 
         def on_rows(x: Array, key: Array) -> Any:
             found = _call(model, x, *state, training=training, key=key)
@@ -143,15 +152,15 @@ def is_module(given: Any) -> bool:
 
 def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Adapter:
     """`given` is a module, or the parameters of `apply`. Flat rows are reshaped to `row_shape`."""
-    shared = None if apply is None else bind(apply), row_shape
+    bound = None if apply is None else bind(apply)
     if not is_module(given):
         floats = jax.tree.map(lambda leaf: np.float64(leaf) if type(leaf) is float else leaf, given)
         params, structure = _partition(floats)
-        return _Function(params, None, structure, *shared)
+        return _Function(params, None, structure, bound, row_shape)
     if is_instance(given, "flax.nnx"):
         nnx = sys.modules["flax.nnx"]
         graph, params, state = nnx.split(given, nnx.Param, ...)
-        return _Flax(params, state, graph, *shared)
+        return _Flax(params, state, graph, bound, row_shape)
     layers = sys.modules["equinox"].nn
     model, state = given if isinstance(given, tuple) else (given, None)
     if state is None and _layers(model, layers.StateIndex):
@@ -160,7 +169,7 @@ def adapt(given: Any, apply: Any = None, row_shape: tuple[int, ...] = ()) -> Ada
         except ValueError:
             raise ValueError("This Equinox module has lost its state. Pass the pair (module, state).") from None
     params, structure = _partition(model)
-    return _Equinox(params, state, structure, *shared)
+    return _Equinox(params, state, structure, bound, row_shape)
 
 
 @pytree

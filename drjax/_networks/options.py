@@ -38,7 +38,8 @@ def _check_network(checks: Checks, network: Adapter, x: np.ndarray) -> None:
     if not jax.tree.leaves(network.params):
         raise ValueError("The network has no floating-point parameters to train. Pass them as arrays.")
     try:
-        scores, independent = jax.eval_shape(Adapter.__call__, network, x), run(_treats_rows_alone, network, x)
+        scores = jax.eval_shape(Adapter.__call__, network, x)
+        independent = run(_treats_rows_alone, network, x)
     except Exception as error:  # whatever the caller's code raises
         raise ValueError(f"The network failed on {rows}. Match its input to them. It said: {error}") from error
     if scores.shape[:1] != (len(x),):

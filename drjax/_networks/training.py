@@ -25,7 +25,7 @@ def _apply_layers(layers: list[tuple[Array, Array]], x: Array, activation: Calla
 class Progress(NamedTuple):
     params: Any
     state: Any
-    memory: Any
+    optimizer_state: Any
 
 
 @pytree
@@ -40,12 +40,14 @@ class Training:
     batch_size: int = static()
 
     def initial(self, key: Array, inputs: int, outputs: int, dtype: Any, activation: Any = jax.nn.silu) -> Adapter:
-        """The built-in network has LeCun's uniform weights, except that its last layer starts at zero."""
+        """The built-in network has LeCun's weights, uniform on ±√(3 / inputs), except that its last layer is zero."""
         if self.network is not None:
             return self.network
+        # Each layer's last row is its bias.
         shapes = [(rows + 1, columns) for rows, columns in itertools.pairwise((inputs, *self.hidden, outputs))]
-        layers, ends = [], np.cumsum([rows * columns for rows, columns in shapes])
+        ends = np.cumsum([rows * columns for rows, columns in shapes])
         draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1).astype(dtype), ends[:-1])
+        layers = []
         for index, (uniform, shape) in enumerate(zip(draws, shapes, strict=True)):
             uniform = uniform.reshape(shape) * (index < len(shapes) - 1)
             layers.append((uniform[:-1] * (3 / (shape[0] - 1)) ** 0.5, uniform[-1]))
@@ -54,12 +56,15 @@ class Training:
     def batches(self, costs: Array, key: Array) -> Callable[[Array], tuple[Array, Array]]:
         """From a step to the positions and costs of its rows: one from each equal run of those that have a cost.
 
+        A row's cost is multiplied by the run's length, so that the batch's weighted sum estimates that of all the rows.
         A caller's network may normalise its batch, so that is filled up with real rows, which then cost nothing.
         """
-        size, present = self.batch_size, costs > 0
+        size = self.batch_size
         if len(costs) <= size and self.network is None:
             return lambda _: (jnp.arange(len(costs)), costs)
-        (positions,), rows = jnp.nonzero(present, size=len(present)), present.sum(dtype=jnp.int32)
+        present = costs > 0
+        (positions,) = jnp.nonzero(present, size=len(present))
+        rows = present.sum(dtype=jnp.int32)
         stride = jnp.maximum(rows / np.float32(size), 1)
 
         def batch(step: Array) -> tuple[Array, Array]:
@@ -75,7 +80,8 @@ class Training:
 
         if self.optimizer is not None:
             return self.optimizer
-        decay, rate = optax.cosine_decay_schedule(1.0, self.steps), self.learning_rate
+        decay = optax.cosine_decay_schedule(1.0, self.steps)
+        rate = self.learning_rate
         return optax.adam(lambda step: rate * decay(step).astype(rate.dtype), eps_root=1e-10)
 
     def begin(self, params: Any, state: Any) -> Progress:
@@ -89,9 +95,9 @@ class Training:
 
         def update(now: Progress, step: Array) -> tuple[Progress, Array]:
             gradient, state = jax.grad(objective, has_aux=True)(now.params, now.state, step)
-            updates, memory = optimizer.update(gradient, now.memory, now.params)
+            updates, optimizer_state = optimizer.update(gradient, now.optimizer_state, now.params)
             norm = optax.tree.norm(lax.stop_gradient(gradient))
-            return Progress(optax.apply_updates(now.params, updates), state, memory), norm
+            return Progress(optax.apply_updates(now.params, updates), state, optimizer_state), norm
 
         end, norms = lax.scan(update, start, steps)
         return end, norms[-1]

@@ -1,4 +1,10 @@
-"""Gaussian process regression: kernel ridge's mean, with its predictive variance."""
+"""Gaussian process regression: kernel ridge's mean, with its predictive variance (Rasmussen and Williams 2006).
+
+    var f(x) = amplitude · [k(x, x) − ‖φ(x)‖² + penalty · z(x)ᵀ (Σ cᵢ zᵢ zᵢᵀ + Λ)⁻¹ z(x)]
+
+Here φ gives the kernel's features, z appends the intercept's constant to them, cᵢ is row i's cost, and the diagonal
+matrix Λ holds each coefficient's penalty.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +26,7 @@ from drjax.learners._linear import kernel_features, with_constant
 from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
-from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Key, Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 
 @pytree
@@ -37,10 +43,11 @@ class _Variance:
 
     def __call__(self, x: Array) -> Array:
         def block(x: Array) -> Array:
-            rows = self.features(x)
-            own = jax.vmap(lambda row: self.features.kernel(row[None], row[None])[0, 0])(x)
-            uncertain = rows @ self.root[:-1] + self.constant * self.root[-1]
-            return self.amplitude * (jnp.maximum(own - (rows**2).sum(axis=1), 0) + (uncertain**2).sum(axis=1))
+            features = self.features(x)
+            diagonal = jax.vmap(lambda row: self.features.kernel(row[None], row[None])[0, 0])(x)
+            left_out = jnp.maximum(diagonal - (features**2).sum(axis=1), 0)
+            whitened = features @ self.root[:-1] + self.constant * self.root[-1]
+            return self.amplitude * (left_out + (whitened**2).sum(axis=1))
 
         return map_blocks(block, x, block_rows=1024)
 
@@ -94,21 +101,30 @@ class _ExactVariance:
         return _variance(self.problem, self.kernel, self.penalty, None, self.amplitude)(x)
 
 
+def _likeliest_amplitude(problem: Problem, mean: Expansion, penalty: Array) -> Array:
+    """The marginal likelihood peaks at rᵀα / m, for the m rows of positive weight and the mean's coefficients α.
+
+    Here r is what the prior leaves of the labels, and αᵢ = cᵢ (rᵢ − mean(xᵢ)) / penalty.
+    """
+    fitted = mean(problem.x).reshape(len(problem.x), -1)
+    products = (problem.residuals * (problem.residuals - fitted)).mean(axis=1)
+    rows = (problem.weights > 0).sum(dtype=problem.x.dtype)
+    return jnp.maximum(problem.costs @ products, 0) / (penalty * rows)
+
+
 def _solve(
     problem: Problem, penalty: Array, kernel: Kernel, rank: int | None, amplitude: Array | None
 ) -> tuple[_Posterior, Info]:
     mean, info = solve_kernel_ridge(problem, penalty, kernel, rank)
-    rows = problem.rows
     if amplitude is None:
-        # The marginal likelihood's maximum is yᵀ(K + noise)⁻¹y / m, and penalty · coef is cost · residual.
-        products = (problem.residuals * (problem.residuals - mean(problem.x).reshape(len(problem.x), -1))).mean(axis=1)
-        amplitude = jnp.maximum(problem.costs @ products, 0) / (penalty * (problem.weights > 0).sum(dtype=rows.dtype))
+        amplitude = _likeliest_amplitude(problem, mean, penalty)
     variance = (
         _ExactVariance(problem, mean.kernel, penalty, amplitude)
         if rank is None
         else _variance(problem, mean.kernel, penalty, rank, amplitude)
     )
-    return _Posterior(mean, variance, amplitude * rows * penalty), info
+    noise = amplitude * problem.rows * penalty
+    return _Posterior(mean, variance, noise), info
 
 
 @dataclass(frozen=True)
@@ -130,7 +146,7 @@ class GaussianProcessRegression(LearnerSettings):
 @configured_by(GaussianProcessRegression)
 def gaussian_process(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 1.0,
     prior: Predictor | Network | None = None,

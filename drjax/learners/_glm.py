@@ -1,7 +1,13 @@
-"""A linear or kernel model under any convex loss."""
+"""A linear or kernel model under any convex loss.
+
+    minimise  Σ cᵢ · loss(yᵢ, offsetᵢ + zᵢ·θ) + ½ Σ penaltyⱼ θⱼ²
+
+Here cᵢ is row i's cost, offsetᵢ the prior's score, and zᵢ the row's features with the intercept's constant.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,13 +33,14 @@ from drjax.solvers._convex import minimize_loss, slopes
 from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 2e-6, 1e-10  # in float32 and in float64
-_PROBED_ROWS = 64
-_PROBES = np.sinh(np.linspace(-12, 12, 97)) / 10
+_TEST_ROWS = 64
+_TEST_SCORES = np.sinh(np.linspace(-12, 12, 97)) / 10  # at which a caller's loss is checked, about 0 and each label
 
 
 def _solve(
     problem: Problem, design: Design, penalties: Array, loss: Loss, tol: Array, max_steps: int
 ) -> tuple[Array, Info]:
+    # The solver needs a distance from the first scores within which most of the loss's kinks lie.
     width = lax.stop_gradient(2 * normalized(problem.weights) @ abs(problem.y - problem.offset))
     y = _filled(problem)
     return minimize_loss(
@@ -62,26 +69,32 @@ def _root(rising: Callable[[Array], Array], dtype: Any) -> Array:
 
 
 def _curvature(problem: Problem, loss: Loss) -> Array:
-    """Of the mean loss about the best constant, across the scores that the labels' spread leaves open."""
-    y, shares, loss = lax.stop_gradient((_filled(problem), normalized(problem.weights), loss))
+    """Of the mean loss about the best constant b, as a secant, since a loss with kinks has no second derivative.
+
+    With g(f) = mean loss′(y, f), it is (g(b + h) − g(b − h)) / 2h, for the h at which that rise is mean |loss′(y, b)|.
+    """
+    y, weights, loss = lax.stop_gradient((_filled(problem), normalized(problem.weights), loss))
 
     def slope(score: Array) -> Array:
         return slopes(lambda scores: loss(y, scores), jnp.full_like(y, score))
 
-    best = _root(lambda score: shares @ slope(score), y.dtype)
-    typical = shares @ abs(slope(best))
-    width = _root(lambda width: shares @ (slope(best + width) - slope(best - width)) - typical, y.dtype)
-    return jnp.where(typical * width > 0, typical / (2 * width), 1)
+    best = _root(lambda score: weights @ slope(score), y.dtype)
+    rise = weights @ abs(slope(best))
+    width = _root(lambda width: weights @ (slope(best + width) - slope(best - width)) - rise, y.dtype)
+    return jnp.where(rise * width > 0, rise / (2 * width), 1)
 
 
-def _probe(loss: Loss, y: Array) -> tuple[Array, Array, Array]:
+def _inspect_loss(loss: Loss, y: Array) -> tuple[Array, Array, Array]:
     """Whether the loss is finite at a score of 0, has a slope, and has one that never falls."""
-    scores = jnp.asarray(_PROBES, y.dtype)[:, None]
-    scores = jnp.sort(jnp.concatenate([scores + 0 * y, scores + y]), axis=0)
-    found = jax.vmap(lambda own: slopes(lambda own: loss(y, own), own))(scores)
-    found = jnp.where(jnp.isfinite(found), found, jnp.nan)
-    falls = jnp.diff(found, axis=0) < -1e-3 * (abs(found[1:]) + jnp.nanmedian(abs(found), axis=0).min())
-    return jnp.isfinite(loss(y, 0 * y)).all(), (abs(found) > 0).any(), ~falls.any()
+    grid = jnp.asarray(_TEST_SCORES, y.dtype)[:, None]
+    grid = jnp.sort(jnp.concatenate([grid + 0 * y, grid + y]), axis=0)
+    slope = jax.vmap(lambda scores: slopes(partial(loss, y), scores))(grid)
+    slope = jnp.where(jnp.isfinite(slope), slope, jnp.nan)
+    scale = abs(slope[1:]) + jnp.nanmedian(abs(slope), axis=0).min()
+    falls = jnp.diff(slope, axis=0) < -1e-3 * scale
+    finite = jnp.isfinite(loss(y, 0 * y)).all()
+    sloped = (abs(slope) > 0).any()
+    return finite, sloped, ~falls.any()
 
 
 def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) -> None:
@@ -90,9 +103,9 @@ def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) 
     if loss.logarithmic:
         checks.require(y >= 0, "y has negative values, which the Poisson loss doesn't allow. Choose another loss.")
     elif loss.is_callers_own:
-        spread = np.arange(_PROBED_ROWS) * len(y) // _PROBED_ROWS
+        spread = np.arange(_TEST_ROWS) * len(y) // _TEST_ROWS
         some = y[spread] if mask is None else y[spread] + ~mask[spread] * y[mask.argmax()]
-        finite, sloped, convex = run(_probe, loss, 1.0 * some)
+        finite, sloped, convex = run(_inspect_loss, loss, 1.0 * some)
         checks.require(
             finite, "loss is NaN or infinite at a score of 0. Define it for every score, as exp(score) does."
         )

@@ -1,4 +1,10 @@
-"""Weighted kernel ridge regression, exact or on Nyström features."""
+"""Weighted kernel ridge regression, exact or on Nyström features.
+
+    minimise  Σ cᵢ · ½ (rᵢ − δ(xᵢ) − b)² + penalty/2 · ‖δ‖²
+
+Here cᵢ is row i's cost, rᵢ what the prior leaves of its label, and the norm is the kernel's. By the representer
+theorem, δ(x) = Σ αⱼ k(x, xⱼ).
+"""
 
 from dataclasses import dataclass, replace
 
@@ -17,29 +23,39 @@ from drjax.learners._problem import KERNEL_GRIDS, Centring, Intercept, Method, P
 from drjax.learners._ridge import moments, solve_ridge
 from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, solve
-from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Key, Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 MAX_EXACT_ROWS = 8192
 
 
-def solve_kernel_ridge(problem: Problem, penalty: Array, kernel: Kernel, rank: int | None) -> tuple[Expansion, Info]:
-    if rank is not None:
-        features = kernel_features(problem, kernel, rank)
-        fit = solve_ridge(replace(problem, origin=0 * penalty), moments(problem, features), penalty)
-        return features.expansion(fit.coef, fit.level), closed_form(fit.coef)
+def _solve_exactly(problem: Problem, penalty: Array, kernel: Kernel) -> tuple[Expansion, Info]:
+    """(CK + penalty · I) α = C (r − b), with C = diag(c). This form takes no root of a weight, and divides by none.
 
-    kernel = with_bandwidth(kernel, problem.subsample.head(BANDWIDTH_ROWS))
-    y = problem.residuals
-    base = (problem.intercept is Intercept.FREE) * problem.costs @ y / problem.costs.sum()
-    # (CK + penalty · I) coef = C · residuals, with C the rows' costs: no root of a weight, and no division by one.
+    The solution is linear in b, so it is found for r and for a constant. Then Σ α = 0 fixes a free intercept, and
+    Σ α = b a penalised one.
+    """
+    free = problem.intercept is Intercept.FREE
+    residuals = problem.residuals
+    mean = free * problem.costs @ residuals / problem.costs.sum()
     costs = problem.costs[:, None]
     system = add_diagonal(costs * kernel(problem.x, problem.x), penalty)
-    solved = solve(system, costs * jnp.concatenate([y - base, jnp.ones_like(y[:, :1])], axis=1))
-    # The coefficients sum to zero for a free intercept, and to the intercept for a penalised one.
-    level = solved[:, :-1].sum(axis=0) / (solved[:, -1].sum() + (problem.intercept is not Intercept.FREE))
+    solved = solve(system, costs * jnp.concatenate([residuals - mean, jnp.ones_like(residuals[:, :1])], axis=1))
+    for_residuals = solved[:, :-1]
+    for_constant = solved[:, -1:]
+    level = for_residuals.sum(axis=0) / (solved[:, -1].sum() + (not free))  # b, less the mean
     level *= problem.intercept is not Intercept.NONE
-    coef = (solved[:, :-1] - solved[:, -1:] * level).reshape(problem.y.shape)
-    return Expansion(kernel, problem.x, coef, (base + level).reshape(coef.shape[1:])), closed_form(coef)
+    coef = (for_residuals - for_constant * level).reshape(problem.y.shape)
+    intercept = (mean + level).reshape(coef.shape[1:])
+    return Expansion(kernel, problem.x, coef, intercept), closed_form(coef)
+
+
+def solve_kernel_ridge(problem: Problem, penalty: Array, kernel: Kernel, rank: int | None) -> tuple[Expansion, Info]:
+    """With a `rank`, this is plain ridge regression on that many features."""
+    if rank is None:
+        return _solve_exactly(problem, penalty, with_bandwidth(kernel, problem.subsample.head(BANDWIDTH_ROWS)))
+    features = kernel_features(problem, kernel, rank)
+    fit = solve_ridge(replace(problem, origin=0 * penalty), moments(problem, features), penalty)
+    return features.expansion(fit.coef, fit.level), closed_form(fit.coef)
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,7 @@ class KernelRidge(LearnerSettings):
 @configured_by(KernelRidge)
 def kernel_ridge(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 1.0,
     prior: Predictor | Network | None = None,

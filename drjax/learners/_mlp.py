@@ -24,7 +24,7 @@ from drjax._networks.options import NetworkOptions
 from drjax._networks.training import Training
 from drjax.learners._problem import Centring, Intercept, Method, Problem
 from drjax.learners._train import LearnerSettings, Setup, train
-from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Key, Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 if TYPE_CHECKING:
     import optax  # slow to import
@@ -71,41 +71,56 @@ class NetworkModel(Model):
 
 
 def _descend(problem: Problem, penalty: Array, training: Training, regression: bool) -> tuple[_Scores, Info]:
-    dtype, free, key = problem.x.dtype, problem.intercept is Intercept.FREE, as_key(problem.key)
+    """Minimise Σ cᵢ · loss(yᵢ, offsetᵢ + scores(xᵢ; θ)) + penalty/2 · ‖θ − θ₀‖² on batches, for the rows' costs cᵢ.
+
+    The optimiser works on `change` = (θ − θ₀) · √(1 + penalty), so that a huge penalty leaves the prior untouched.
+    """
+    dtype = problem.x.dtype
+    free = problem.intercept is Intercept.FREE
+    key = as_key(problem.key)
     labels = problem.y - problem.offset if regression else problem.y
-    level, scale = jnp.zeros(problem.offset.shape[1:], dtype), jnp.ones((), dtype)
+    level = jnp.zeros(problem.offset.shape[1:], dtype)
+    scale = jnp.ones((), dtype)
     if regression and free:
         level = problem.costs @ labels / problem.costs.sum()
     if regression and training.network is None:
-        scale = safe_sqrt((normalized(problem.weights) @ (labels - level) ** 2).mean() + jnp.finfo(dtype).tiny ** 0.8)
+        variance = (normalized(problem.weights) @ (labels - level) ** 2).mean()
+        scale = safe_sqrt(variance + jnp.finfo(dtype).tiny ** 0.8)
     first = training.initial(key, problem.x.shape[1], level.size, dtype)
-    subtracts = training.network is not None and problem.has_prior
-    # Steps are taken in units that shrink with the penalty, so that a huge one leaves the prior untouched.
+    # The built-in network starts at zero, but the caller's needs its first output subtracted to start at the prior.
+    needs_baseline = training.network is not None and problem.has_prior
     unit = lax.rsqrt(1 + penalty)
+    level_unit: Any = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
 
-    def moved(change: Any, states: tuple[Any, Any]) -> _Scores:
-        params = jax.tree.map(lambda start, step: start + (unit * step).astype(start.dtype), first.params, change[0])
-        lift: Any = {Intercept.FREE: 1, Intercept.PENALIZED: unit, Intercept.NONE: 0}[problem.intercept]
-        baseline = replace(first, state=states[1]) if subtracts else None
-        return _Scores(
-            replace(first, params=params, state=states[0]), baseline, level + lift * scale * change[1], scale
+    def moved(change: tuple[Any, Array], states: tuple[Any, Any]) -> _Scores:
+        params_change, level_change = change
+        state, baseline_state = states
+        params = jax.tree.map(
+            lambda start, step: start + (unit * step).astype(start.dtype), first.params, params_change
         )
+        network = replace(first, params=params, state=state)
+        baseline = replace(first, state=baseline_state) if needs_baseline else None
+        return _Scores(network, baseline, level + level_unit * scale * level_change, scale)
 
-    batch, (dropout,) = training.batches(problem.costs, key), jax.random.split(key, 1)
+    batch = training.batches(problem.costs, key)
+    (dropout,) = jax.random.split(key, 1)
 
-    def objective(change: Any, states: tuple[Any, Any], step: Array) -> tuple[Array, tuple[Any, Any]]:
+    def objective(change: tuple[Any, Array], states: tuple[Any, Any], step: Array) -> tuple[Array, tuple[Any, Any]]:
         index, costs = batch(step)
         scores, states = moved(change, states).forward(take(problem.x, index), jax.random.fold_in(dropout, step), True)
         if regression:
             per_row = level.size * losses.squared(take(labels, index) / scale, scores / scale) / 2
         else:
             per_row = losses.log(take(labels, index), scores + take(problem.offset, index))
-        size = sum((leaf**2).sum() for leaf in jax.tree.leaves(change[0] if free else change))
-        return costs @ per_row + penalty * unit**2 * size / 2, states
+        penalized = change[0] if free else change
+        squared_norm = sum((leaf**2).sum() for leaf in jax.tree.leaves(penalized))
+        return costs @ per_row + penalty * unit**2 * squared_norm / 2, states
 
-    start = training.begin(jax.tree.map(jnp.zeros_like, (first.params, level)), (first.state, first.state))
-    (change, states, _), norm = training.descend(objective, start, jnp.arange(training.steps))
-    return moved(change, states), Info(jnp.isfinite(norm), jnp.int32(training.steps), norm.astype(dtype))
+    no_change = jax.tree.map(jnp.zeros_like, (first.params, level))
+    start = training.begin(no_change, (first.state, first.state))
+    end, gradient_norm = training.descend(objective, start, jnp.arange(training.steps))
+    info = Info(jnp.isfinite(gradient_norm), jnp.int32(training.steps), gradient_norm.astype(dtype))
+    return moved(end.params, end.state), info
 
 
 @dataclass(frozen=True)
@@ -130,7 +145,7 @@ class MLP(NetworkOptions, LearnerSettings):
 @configured_by(MLP)
 def mlp(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 1e-3,
     prior: Predictor | Network | None = None,

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from drjax.solvers._linalg import add_diagonal, eigh, whitener
 
-_LEAST_PIVOT = 1e-4  # as a share of the smallest column's variance
+_LEAST_PIVOT = 1e-4  # as a fraction of the smallest column's variance
 _ROUNDING = 4.0  # of an eigenvalue, in units of eps and for each root of a column
 
 
@@ -16,6 +16,10 @@ def inverses(xx: Array, penalties: Array, outputs: int) -> Callable[[Array], Arr
 
     Its first `outputs` columns must lie in the span of `xx`. They get no part in a direction that is null to rounding,
     so that a penalty of 0 gives the solution of least norm.
+
+    Let the basis B make Bᵀ(xx + pivot · I)B = I and BᵀB = diag(spectrum). Then for every penalty,
+
+        (xx + penalty · I)⁻¹ = B diag(1 / (1 − pivot · spectrum + penalty · spectrum)) Bᵀ.
     """
     fixed, grid = lax.stop_gradient((xx, penalties))
     variances = jnp.diagonal(fixed)
@@ -24,12 +28,11 @@ def inverses(xx: Array, penalties: Array, outputs: int) -> Callable[[Array], Arr
     pivot = jnp.maximum(jnp.sqrt(grid.min()) * jnp.sqrt(grid.max()), least)
     root = whitener(add_diagonal(fixed, pivot))
     spectrum, rotation = eigh(root.T @ root)
-    basis, spectrum = root @ rotation, jnp.maximum(spectrum, 0)
-    # In this basis xx is diag(1 − pivot · spectrum), and the identity is diag(spectrum).
+    basis = root @ rotation
+    spectrum = jnp.maximum(spectrum, 0)
     curvature = jnp.maximum(1 - pivot * spectrum, 0) + grid[:, None] * spectrum
-    rounding = (
-        _ROUNDING * jnp.finfo(xx.dtype).eps * (1 + jnp.sqrt((variances > 0).sum(dtype=xx.dtype)) * variances @ basis**2)
-    )
+    columns = (variances > 0).sum(dtype=xx.dtype)
+    rounding = _ROUNDING * jnp.finfo(xx.dtype).eps * (1 + jnp.sqrt(columns) * variances @ basis**2)
 
     def solve(_: Callable[[Array], Array], rhs: Array) -> Array:
         kept = (curvature > rounding)[:, :, None] | (jnp.arange(rhs.shape[-1]) >= outputs)

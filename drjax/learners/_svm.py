@@ -1,4 +1,10 @@
-"""The weighted support vector machine, linear or with a kernel."""
+"""The weighted support vector machine (Cortes and Vapnik 1995), linear or with a kernel.
+
+    minimise  Σ cᵢ · max(0, 1 − sᵢ (offsetᵢ + zᵢ·θ)) + ½ Σ penaltyⱼ θⱼ²
+
+Here cᵢ is row i's cost, sᵢ = ±1 its label, offsetᵢ the prior's score, and zᵢ the row's features with the intercept's
+constant. With more than two classes, each is fitted against the rest.
+"""
 
 from dataclasses import dataclass
 

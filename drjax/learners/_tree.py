@@ -1,5 +1,8 @@
 """Weighted regression trees. scikit-learn chooses the splits; pruning, leaves and predictions are JAX's.
 
+    minimise  Σ wᵢ (rᵢ − f(xᵢ))² + price · leaves
+
+Here rᵢ is what the prior leaves of row i's label, and price = penalty · rows. A leaf's value is its weighted mean.
 The splits don't depend on the penalty, so a `vmap` over penalties grows one tree.
 """
 
@@ -20,7 +23,7 @@ from drjax._inputs.model import Model
 from drjax._inputs.options import configured_by
 from drjax.learners._problem import Centring, Intercept, Method, Problem
 from drjax.learners._train import LearnerSettings, Setup, train
-from drjax.typing import Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _GRIDS = np.logspace(-5, -0.5, 10), np.logspace(-4, 0, 9)
 
@@ -46,7 +49,7 @@ class _Splits:
 
 
 @pytree
-class _Tree:
+class _FittedTree:
     splits: _Splits
     values: Array
 
@@ -64,8 +67,12 @@ def _grow(
     x = np.asarray(x)
     y, weights = (np.ascontiguousarray(bits).view(dtype).reshape(len(x), -1) for bits in (y_bits, weight_bits))
     kept = weights[:, 0] > 0
-    column, threshold, gain = np.zeros(nodes, np.int32), np.zeros(nodes, np.float32), np.zeros(nodes, np.float32)
-    left, right, depth = np.arange(nodes, dtype=np.int32), np.arange(nodes, dtype=np.int32), 0
+    column = np.zeros(nodes, np.int32)
+    threshold = np.zeros(nodes, np.float32)
+    left = np.arange(nodes, dtype=np.int32)
+    right = np.arange(nodes, dtype=np.int32)
+    gain = np.zeros(nodes, np.float32)
+    depth = 0
     if kept.any() and all(np.isfinite(array).all() for array in (x, y, weights)):
         grower = sklearn.tree.DecisionTreeRegressor(max_depth=max_depth, min_samples_leaf=min_leaf, random_state=0)
         # scikit-learn calls a node pure below a fixed variance, so the labels get a scale near 1.
@@ -73,11 +80,11 @@ def _grow(
         with sklearn.config_context(skip_parameter_validation=True):
             grown = grower.fit(x[kept], y[kept] / unit, weights[kept, 0], check_input=False).tree_
         inner = np.flatnonzero(grown.children_left >= 0)
-        column[inner], left[inner], right[inner] = (
-            field[inner] for field in (grown.feature, grown.children_left, grown.children_right)
-        )
+        column[inner] = grown.feature[inner]
+        left[inner] = grown.children_left[inner]
+        right[inner] = grown.children_right[inner]
         # Rounded down, a threshold sends every float32 the same way as the original does.
-        threshold[inner] = rounded = grown.threshold[inner].astype(np.float32)
+        rounded = grown.threshold[inner].astype(np.float32)
         threshold[inner] = np.where(rounded > grown.threshold[inner], np.nextafter(rounded, -np.inf), rounded)
         error = unit**2 * grown.impurity * grown.weighted_n_node_samples
         gain[inner] = np.maximum(error[inner] - error[left[inner]] - error[right[inner]], 0)
@@ -86,22 +93,29 @@ def _grow(
 
 
 def _prune(splits: _Splits, gain: Array, price: Array) -> tuple[_Splits, Array]:
-    """Keep the subtrees whose gains pay the price of their extra leaves. Also gives the root's surplus."""
+    """Cost-complexity pruning (Breiman, Friedman, Olshen and Stone 1984). Also gives the root's surplus.
+
+    A split stays if its surplus, gain − price + max(left's surplus, 0) + max(right's surplus, 0), isn't negative.
+    """
     nodes = jnp.arange(len(gain), dtype=jnp.int32)
     net = jnp.where(splits.left == nodes, -jnp.inf, gain - price)
 
-    def surplus(_: Array, below: Array) -> Array:
+    def pass_up(_: Array, below: Array) -> Array:
         return net + jnp.maximum(below[splits.left], 0) + jnp.maximum(below[splits.right], 0)
 
-    worth = lax.fori_loop(0, splits.depth, surplus, net)
-    left, right = (jnp.where(worth >= 0, child, nodes) for child in (splits.left, splits.right))
-    return _Splits(splits.column, splits.threshold, left, right, splits.depth), jnp.maximum(worth[0], 0)
+    surplus = lax.fori_loop(0, splits.depth, pass_up, net)
+    left = jnp.where(surplus >= 0, splits.left, nodes)
+    right = jnp.where(surplus >= 0, splits.right, nodes)
+    return _Splits(splits.column, splits.threshold, left, right, splits.depth), jnp.maximum(surplus[0], 0)
 
 
-def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: int) -> tuple[_Tree, Info]:
-    dtype, most = problem.x.dtype, max(2 * (len(problem.x) // min_leaf), 1)
-    nodes = most if max_depth is None else min(most, 2 ** (max_depth + 1))
-    integers, floats = jax.ShapeDtypeStruct((nodes,), jnp.int32), jax.ShapeDtypeStruct((nodes,), jnp.float32)
+def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: int) -> tuple[_FittedTree, Info]:
+    dtype = problem.x.dtype
+    nodes = max(2 * (len(problem.x) // min_leaf), 1)
+    if max_depth is not None:
+        nodes = min(nodes, 2 ** (max_depth + 1))
+    integers = jax.ShapeDtypeStruct((nodes,), jnp.int32)
+    floats = jax.ShapeDtypeStruct((nodes,), jnp.float32)
     residuals = problem.y - problem.offset
     x, y, weights, price = lax.stop_gradient((problem.x, residuals, problem.weights, penalty * problem.rows))
     grown, gain = jax.pure_callback(
@@ -119,8 +133,9 @@ def _solve(problem: Problem, penalty: Array, max_depth: int | None, min_leaf: in
     values = safe_divide(totals, by_row(jax.ops.segment_sum(problem.weights, leaves, nodes), totals))
     if problem.intercept is Intercept.PENALIZED:
         # With a prior even the first leaf has to pay its way.
-        values *= surplus + ((weights @ y) ** 2).mean() / weights.sum() >= price
-    return _Tree(splits, values), closed_form(values)
+        first_gain = ((weights @ y) ** 2).mean() / weights.sum()
+        values *= surplus + first_gain >= price
+    return _FittedTree(splits, values), closed_form(values)
 
 
 @dataclass(frozen=True)
@@ -142,7 +157,7 @@ class Tree(LearnerSettings):
 @configured_by(Tree)
 def tree(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 0.0,
     prior: Predictor | Network | None = None,
