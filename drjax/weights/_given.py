@@ -29,10 +29,11 @@ class _Scaled:
         return beside(scaled.astype(self.factor.dtype), self.factor)
 
 
-def mean_ratio(values: Numbers, own: Numbers | None) -> Any:
-    """Under the rows' `own` weights, and without overflow at any scale."""
+def mean_ratio(values: Numbers, row_weights: Numbers | None) -> Any:
+    """Σ qᵢ wᵢ / Σ qᵢ for the `row_weights` q, in units of the largest value so that no scale overflows."""
     unit = values.max()
-    return unit * ((values / unit).mean() if own is None else own @ (values / unit) / own.sum())
+    scaled = values / unit
+    return unit * (scaled.mean() if row_weights is None else row_weights @ scaled / row_weights.sum())
 
 
 def given(
@@ -61,11 +62,12 @@ def given(
     rows: Any = x_source  # as the caller gave them, since the function may want a frame
     size = None if rows is None else len(rows)
     values = checks.per_row("ratio", ratio(rows) if callable(ratio) else ratio, size)
-    dtype, own = float_type(values), None
+    dtype = float_type(values)
+    row_weights = None
     if source_weight is not None:
-        own = checks.weights(source_weight, len(values), None, "source_weight", any_scale=True)
-    values = widen(checks.weights(values, len(values), None if own is None else own > 0, "ratio"))
-    mean = mean_ratio(values, own)
+        row_weights = checks.weights(source_weight, len(values), None, "source_weight", any_scale=True)
+    values = widen(checks.weights(values, len(values), None if row_weights is None else row_weights > 0, "ratio"))
+    mean = mean_ratio(values, row_weights)
     factor = 1 / mean if normalize else mean / mean
 
     def placed(array: Any) -> Array:
@@ -73,6 +75,6 @@ def given(
 
     zero = placed(0 * factor)
     status: Any = np.True_, np.int32(0), zero
-    numbers = checks.void((placed(factor * values), Info(*status), placed(factor)))
-    function = _Scaled(bind(ratio), numbers[2]) if callable(ratio) else _UnknownRatio()
-    return Weights(numbers[0], function, numbers[1], zero, {}, None if own is None else placed(own))
+    scaled, info, factor = checks.void((placed(factor * values), Info(*status), placed(factor)))
+    function = _Scaled(bind(ratio), factor) if callable(ratio) else _UnknownRatio()
+    return Weights(scaled, function, info, zero, {}, None if row_weights is None else placed(row_weights))

@@ -1,4 +1,10 @@
-"""KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a penalty to it."""
+"""KLIEP (Sugiyama et al. 2008) and penalised risk minimisation (Nguyen et al. 2008), which adds a penalty to it.
+
+    minimise  mean g(source) − mean log g(target) + penalty/2 · αᵀKα  over  α ≥ 0,  where  g(x) = Σ αⱼ k(x, centreⱼ)
+
+The kernel k is Gaussian, and K is its matrix on the centres, which are target rows. With no penalty the minimiser has
+mean g(source) = 1, which is KLIEP's constraint.
+"""
 
 from dataclasses import dataclass
 from typing import cast
@@ -28,8 +34,9 @@ from drjax.weights._evidence import held_out_strength
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
 _SEARCH_STEPS = 10
-_GUESS_ROWS, _GUESS_STEPS = 8192, 20
-_UNUSED = -1e30
+_GUESS_ROWS = 8192
+_GUESS_STEPS = 20
+_UNUSED = -1e30  # stands for log 0, and keeps gradients finite
 
 
 @pytree
@@ -60,59 +67,70 @@ def _rescaled_basis(
     log_scale = log_means if penalty is None else jnp.logaddexp(log_means, jnp.log(safe_sqrt(penalty) + 1e-12))
     log_scale = lax.stop_gradient(log_scale)
     basis = _LogMixture(centres.x, bandwidth, jnp.where(centres.mask, -log_scale, _UNUSED))
+    source_means = jnp.where(centres.mask, jnp.exp(log_means - log_scale), 1)
     quadratic = None if penalty is None else penalty * jnp.exp(basis.terms(centres.x) + basis.log_coef[:, None])
-    return basis, jnp.where(centres.mask, jnp.exp(log_means - log_scale), 1), quadratic
+    return basis, source_means, quadratic
+
+
+def _held_out_by_fold(rows: Sample, folds: int) -> np.ndarray:
+    """Of shape (folds, rows)."""
+    return np.arange(len(rows.x)) % folds == np.arange(folds)[:, None]
 
 
 def _choose_bandwidth(
     samples: Samples, centres: Sample, bandwidths: Array, penalty: Array | None, folds: int
 ) -> tuple[Array, Array]:
-    """The bandwidth with the best held-out likelihood, and the strength of its evidence for a shift.
+    """The bandwidth with the largest held-out mean log g(target), and the strength of its evidence for a shift.
 
     Source rows are held out too. Otherwise narrow kernels win by fitting the gaps between them.
     """
     # A small subsample favours wider kernels than a large sample can afford.
     large = min(len(samples.source.x), len(samples.target.x)) > SUBSAMPLE_ROWS
     source, target = samples.heads(_SEARCH_ROWS * (8 if large else 1))
-    held_source, held_target, centre_held = (
-        np.arange(len(rows.x)) % folds == np.arange(folds)[:, None] for rows in (source, target, centres)
-    )
-    source_shares, target_shares = normalized(source.weights * ~held_source), normalized(target.weights * ~held_target)
-    allowed = centres.mask & (~centre_held | (centres.mask.sum() == 1))
+    held_source = _held_out_by_fold(source, folds)
+    held_target = _held_out_by_fold(target, folds)
+    source_weights = normalized(source.weights * ~held_source)
+    target_weights = normalized(target.weights * ~held_target)
+    # The centres are target rows, so a fold mustn't use those that it holds out.
+    allowed = centres.mask & (~_held_out_by_fold(centres, folds) | (centres.mask.sum() == 1))
     # Source rows are on the last axis, so that summing over them under `vmap` needs no transposed copy.
     distances = jnp.where(source.mask, squared_distances(centres.x, source.x), -_UNUSED)
     nearest = distances.min(axis=1)
-    every_share = jnp.vstack([source.weights, source_shares])
+    whole_then_folds = jnp.vstack([source.weights, source_weights])
 
     def held_out(bandwidth: Array) -> tuple[Array, Array]:
+        """g on the source and log g on the target, each row's from the fit without its fold."""
+        # Each bump is taken relative to its value at the nearest source row, so that its mean can't underflow.
         on_source = jnp.exp((nearest[:, None] - distances) * (0.5 / bandwidth**2))
-        means = (on_source @ every_share.T).T
+        means = (on_source @ whole_then_folds.T).T
         log_means = jnp.log(means[0]) - nearest / (2 * bandwidth**2)
-        basis, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
-        scale = costs / means[0]
+        basis, source_means, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
+        scale = source_means / means[0]
         on_target, peaks = _relative(basis.terms(target.x))
-        fold_costs = scale * means[1:] + 1e-12
-        mixtures = approximate_mixtures(on_target, target_shares, fold_costs, quadratic, allowed, _SEARCH_STEPS)
+        fold_means = scale * means[1:] + 1e-12
+        mixtures = approximate_mixtures(on_target, target_weights, fold_means, quadratic, allowed, _SEARCH_STEPS)
         source_ratio = (held_source * (mixtures * scale @ on_source)).sum(axis=0)
         target_ratio = (held_target * (mixtures @ on_target.T)).sum(axis=0)
         mean = source.weights @ source_ratio + 1e-30
         return source_ratio / mean, jnp.log(target_ratio + 1e-30) + peaks - jnp.log(mean)
 
     source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
-    # A row with a wild cell is far from every centre, and would call for the widest kernel on its own.
-    counted = target.weights * (abs(target.x) < samples.reach).all(axis=1)
-    best = jnp.argmax(jnp.fmax(target_logs @ counted, -jnp.inf))
-    source_chance = source_ratios[best] / (1 + source_ratios[best])
-    return best, held_out_strength(source_chance, jax.nn.sigmoid(target_logs[best]), source, target)
+    # A row with an outlying cell is far from every centre, and would call for the widest kernel on its own.
+    inlier_weights = target.weights * (abs(target.x) < samples.reach).all(axis=1)
+    best = jnp.argmax(jnp.fmax(target_logs @ inlier_weights, -jnp.inf))
+    # g / (1 + g) is the probability that a row is the target's.
+    source_probability = source_ratios[best] / (1 + source_ratios[best])
+    target_probability = jax.nn.sigmoid(target_logs[best])
+    return best, held_out_strength(source_probability, target_probability, source, target)
 
 
 def _log_source_means(samples: Samples, centres: Array, bandwidth: Array) -> Array:
     """log mean(k(source, centre)) for each centre."""
     bumps = _LogMixture(centres, bandwidth, jnp.zeros((), centres.dtype))
 
-    def log_sums(x: Array, shares: Array) -> Array:
-        log_shares = jnp.where(shares > 0, jnp.log(shares + (shares == 0)), _UNUSED)
-        return jax.nn.logsumexp(bumps.terms(x) + log_shares[:, None], axis=0)
+    def log_sums(x: Array, weights: Array) -> Array:
+        log_weights = jnp.where(weights > 0, jnp.log(weights + (weights == 0)), _UNUSED)
+        return jax.nn.logsumexp(bumps.terms(x) + log_weights[:, None], axis=0)
 
     return jax.nn.logsumexp(each_block(log_sums, samples.source.x, samples.source.weights), axis=0)
 
@@ -132,25 +150,32 @@ def _likelihood_ratio(
         penalty = cast(Array, prm_penalty(samples.sizes[0], constant=0.01))
     if bandwidths is None:
         bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * BANDWIDTH_FACTORS.astype(centres.x.dtype)
-    best, strength = jnp.zeros((), jnp.int32), jnp.ones((), centres.x.dtype)
+    best = jnp.zeros((), jnp.int32)
+    strength = jnp.ones((), centres.x.dtype)
     if len(bandwidths) > 1:
         best, strength = _choose_bandwidth(samples, centres, bandwidths, penalty, folds)
     bandwidth = bandwidths[best]
 
     log_means = _log_source_means(samples, centres.x, bandwidth)
-    scaled, costs, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
+    scaled, source_means, quadratic = _rescaled_basis(centres, bandwidth, log_means, penalty)
 
     def likelihoods(x: Array) -> Array:
         return _relative(scaled.terms(x))[0]
 
     target = samples.target
-    some = target if len(target.x) <= _GUESS_ROWS else samples.target_subsample.head(_GUESS_ROWS)
+    subsample = target if len(target.x) <= _GUESS_ROWS else samples.target_subsample.head(_GUESS_ROWS)
     (guess,) = approximate_mixtures(
-        likelihoods(some.x), some.weights[None], costs[None], quadratic, centres.mask[None], _GUESS_STEPS
+        likelihoods(subsample.x),
+        subsample.weights[None],
+        source_means[None],
+        quadratic,
+        centres.mask[None],
+        _GUESS_STEPS,
     )
-    quadratic = jnp.zeros((len(costs), len(costs)), costs.dtype) if quadratic is None else quadratic
+    if quadratic is None:
+        quadratic = jnp.zeros((len(source_means), len(source_means)), source_means.dtype)
     mixture, info = solve_mixture(
-        likelihoods, target.x, target.weights, costs, quadratic, guess, tol=tol, max_steps=max_steps
+        likelihoods, target.x, target.weights, source_means, quadratic, guess, tol=tol, max_steps=max_steps
     )
     function = _LogMixture(centres.x, bandwidth, scaled.log_coef + jnp.log(mixture))
     settings = {"bandwidth": bandwidth} | ({} if penalty is None else {"penalty": penalty})

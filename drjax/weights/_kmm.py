@@ -3,11 +3,10 @@
     minimise    ‖mean(w φ(source)) − mean(φ(target))‖² + penalty · mean((w − 1)²)
     subject to  0 ≤ w ≤ upper  and  mean(w) = 1
 
-Means count each row by its share. The paper has no penalty.
+The kernel's feature map is φ, and means count each row by its normalised weight. The paper has no penalty.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jax import Array
@@ -32,16 +31,26 @@ MAX_DENSE_ROWS = 20_000
 _DENSE_BY_DEFAULT = 512
 _DEFAULT_UPPER = 1000.0
 # In float32 and in float64.
-_EXACT_TOLERANCE, _DUAL_TOLERANCE, _PRIMAL_TOLERANCE = (1e-4, 1e-6), (1e-5, 1e-12), (1e-6, 1e-13)
+_EXACT_TOLERANCE = 1e-4, 1e-6
+_DUAL_TOLERANCE = 1e-5, 1e-12
+_PRIMAL_TOLERANCE = 1e-6, 1e-13
 
 
 def _match_means(
-    samples: Samples, kernel: Kernel, penalty: Array | None, rank: int, dual: bool, dense: bool, **limits: Any
+    samples: Samples,
+    kernel: Kernel,
+    penalty: Array | None,
+    rank: int,
+    dual: bool,
+    dense: bool,
+    upper: Array,
+    tol: Array,
+    max_steps: int,
 ) -> Estimate:
     kernel = with_bandwidth(kernel, samples.pooled(BANDWIDTH_ROWS))
     features = nystrom_map(kernel, samples.pooled(rank))
     penalty = choose_penalty(samples, features) if penalty is None else penalty
-    problem = Matching(samples.source, samples.target, features, penalty, **limits)
+    problem = Matching(samples.source, samples.target, features, penalty, upper, tol, max_steps)
     found = solve_dual(problem) if dual else solve_primal(problem, dense)
     return found._replace(settings={"bandwidth": kernel.bandwidth, "penalty": penalty})
 

@@ -35,7 +35,7 @@ class Matching(NamedTuple):
     max_steps: int
 
     def target_embedding(self) -> Array:
-        return sum_blocks(lambda x, shares: shares @ self.features(x), self.target.x, self.target.weights)
+        return sum_blocks(lambda x, weights: weights @ self.features(x), self.target.x, self.target.weights)
 
 
 def _bounded(values: Array, upper: Array) -> Array:
@@ -54,23 +54,30 @@ class _Clipped:
 
 
 def solve_dual(problem: Matching) -> Estimate:
-    """With one variable per feature and one for the mean, w = clip(1 + (φ(x), 1)·dual)."""
-    features, upper = problem.features, problem.upper
-    last = np.arange(len(features.centres) + 1) == len(features.centres)
-    goal, penalties = jnp.append(problem.target_embedding(), 1), problem.penalty * ~last
+    """With one variable per feature and one for the mean, w = clip(1 + u) for u = (φ(x), 1)·dual, where `dual` solves
+
+    minimise  mean(w u − ½ (w − 1)²) − dual·(mean φ(target), 1) + penalty/2 · ‖the features' part of dual‖².
+    """
+    features = problem.features
+    upper = problem.upper
+    for_mean = np.arange(len(features.centres) + 1) == len(features.centres)
+    goal = jnp.append(problem.target_embedding(), 1)
+    penalties = problem.penalty * ~for_mean
 
     def evaluate(dual: Array) -> tuple[Array, Array, Array]:
-        def block(x: Array, shares: Array) -> tuple[Array, Array, Array]:
-            rows = jnp.concatenate([features(x), jnp.ones_like(x[:, :1])], axis=1)
-            pull = rows @ dual
-            weights = _bounded(1 + pull, upper)
-            value = shares @ (weights * pull - (weights - 1) ** 2 / 2)
-            free = (weights > 0) & (weights < upper)
-            return value, (shares * weights) @ rows, weighted_gram(rows, shares * (free + _BOUND_CURVATURE))
+        def block(x: Array, row_weights: Array) -> tuple[Array, Array, Array]:
+            design = jnp.concatenate([features(x), jnp.ones_like(x[:, :1])], axis=1)
+            scores = design @ dual
+            ratios = _bounded(1 + scores, upper)
+            value = row_weights @ (ratios * scores - (ratios - 1) ** 2 / 2)
+            matched = (row_weights * ratios) @ design
+            free = (ratios > 0) & (ratios < upper)
+            return value, matched, weighted_gram(design, row_weights * (free + _BOUND_CURVATURE))
 
         value, matched, hessian = sum_blocks(block, problem.source.x, problem.source.weights)
         value += dual @ (penalties * dual / 2 - goal)
-        return value, matched - goal + penalties * dual, add_diagonal(hessian, penalties)
+        gradient = matched - goal + penalties * dual
+        return value, gradient, add_diagonal(hessian, penalties)
 
     dual, info = newton(evaluate, jnp.zeros_like(goal), tol=problem.tol, max_steps=problem.max_steps)
     return Estimate(_Clipped(features.expansion(dual[:-1], 1 + dual[-1]), upper), info, {})
@@ -81,59 +88,88 @@ class _ClippedOrSmoothed:
     """Without a penalty the optimality condition says nothing about new rows, so nearby weights are averaged."""
 
     clipped: _Clipped
-    masses: Expansion
+    kernel_sums: Expansion
     smooth: Array
 
     def __call__(self, x: Array) -> Array:
-        weighted, plain = self.masses(x).T
+        weighted, plain = self.kernel_sums(x).T
         return lax.select(self.smooth, _bounded(safe_divide(weighted, plain), self.clipped.upper), self.clipped(x))
 
 
+def _ratio_at_new_rows(problem: Matching, values: Array, gap: Array, free: Array) -> _ClippedOrSmoothed:
+    """At the optimum, w(x) = clip(offset − gap(x) / penalty), where gap(x) = mean w k(x, source) − mean k(x, target).
+
+    `values` and `gap` are on the source rows. Those that are `free` of the bounds give the offset.
+    """
+    source = problem.source
+    target = problem.target
+    kernel = problem.features.kernel
+    inverse_penalty = safe_divide(1, problem.penalty)
+    scores = -inverse_penalty * gap
+    free_weights = source.weights * free
+    offset = safe_divide(free_weights @ (values - scores), free_weights.sum())
+    reproduced = source.weights @ (_bounded(scores + offset, problem.upper) - values) ** 2 < _MISFIT
+    coef = inverse_penalty * jnp.concatenate([-source.weights * values, target.weights])
+    clipped = _Clipped(Expansion(kernel, jnp.concatenate([source.x, target.x]), coef, offset), problem.upper)
+    weighted_and_plain = jnp.stack([source.weights * values, source.weights], axis=1)
+    kernel_sums = Expansion(kernel, source.x, weighted_and_plain, jnp.zeros((), source.x.dtype))
+    return _ClippedOrSmoothed(clipped, kernel_sums, (problem.penalty == 0) | ~reproduced)
+
+
 def solve_primal(problem: Matching, dense: bool) -> Estimate:
-    """In the variable w − 1, which keeps float32's digits, on the whole Gram matrix if `dense`."""
+    """In the variable `change` d = w − 1, which keeps float32's digits, on the whole Gram matrix K if `dense`:
+
+        minimise  ½ dᵀQ (KQ + penalty · I) d + dᵀQ · gap  subject to  −1 ≤ d ≤ upper − 1  and  Σ qᵢ dᵢ = 0
+
+    Here Q = diag(q) holds the source's normalised weights, and gapᵢ = mean k(xᵢ, source) − mean k(xᵢ, target).
+    """
     source, target, features, penalty, upper, tol, max_steps = problem
-    x, mask, shares, kernel = source.x, source.mask, source.weights, features.kernel
+    x = source.x
+    kernel = features.kernel
     rough = dense and len(x) > _CACHED_ROWS
-    rows = map_blocks(features, x) if rough or not dense else x
+    design = map_blocks(features, x) if rough or not dense else x
 
-    def embed_low_rank(masses: Array) -> Array:
-        return rows @ (masses @ rows)
+    def times_low_rank_gram(vector: Array) -> Array:
+        return design @ (vector @ design)
 
-    def hessian(embed: Callable[[Array], Array]) -> Callable[[Array], Array]:
-        return lambda change: embed(shares * change) + penalty * change
+    def hessian(times_gram: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda change: times_gram(source.weights * change) + penalty * change
 
-    embed: Callable[[Array], Array]
+    times_gram: Callable[[Array], Array]
     if dense:
-        gram, pooled = kernel(x, x), jnp.concatenate([x, target.x])
-        embed, scale = gram.__matmul__, jnp.diagonal(gram).max()
+        gram = kernel(x, x)
+        times_gram = gram.__matmul__
+        scale = jnp.diagonal(gram).max()
+        pooled = jnp.concatenate([x, target.x])
         target_mean, on_target = jnp.split(blocked_product(kernel, pooled, target.x, target.weights), [len(x)])
         target_norm = target.weights @ on_target
     else:
-        embed, scale, goal = embed_low_rank, (rows**2).sum(axis=1).max(), problem.target_embedding()
-        target_mean, target_norm = rows @ goal, goal @ goal
+        times_gram = times_low_rank_gram
+        scale = (design**2).sum(axis=1).max()
+        embedding = problem.target_embedding()
+        target_mean = design @ embedding
+        target_norm = embedding @ embedding
 
-    mismatch = mask * (embed(shares) - target_mean)
+    gap = source.mask * (times_gram(source.weights) - target_mean)
     # Equal samples differ by rounding alone, and an exact solve would chase it.
     rounding = 4 * jnp.finfo(x.dtype).eps * scale
-    mismatch *= abs(mismatch).max() > 4 * rounding
-    uniform_mmd = shares @ (mismatch - target_mean) + target_norm
-    box = -mask.astype(x.dtype), jnp.where(mask, upper - 1, 0), jnp.zeros((), x.dtype)
+    gap *= abs(gap).max() > 4 * rounding
+    uniform_mmd = source.weights @ (gap - target_mean) + target_norm
+    lowest = -source.mask.astype(x.dtype)
+    highest = jnp.where(source.mask, upper - 1, 0)
+    total = jnp.zeros((), x.dtype)
     change, info = minimize_quadratic(
-        hessian(embed),
-        Quadratic(mismatch, box, shares / shares.max()),
-        jnp.zeros_like(mismatch),
+        hessian(times_gram),
+        Quadratic(gap, (lowest, highest, total), source.weights / source.weights.max()),
+        jnp.zeros_like(gap),
         tol=tol,
         max_steps=max_steps,
         convexity=penalty,
-        headroom=lax.stop_gradient((jnp.maximum(uniform_mmd, 0) + rounding / 4) / (2 * shares.max())),
-        rough=hessian(embed_low_rank) if rough else None,
+        headroom=lax.stop_gradient((jnp.maximum(uniform_mmd, 0) + rounding / 4) / (2 * source.weights.max())),
+        rough=hessian(times_low_rank_gram) if rough else None,
     )
 
-    values, gain = mask + change, safe_divide(1, penalty)
-    pull, free = -gain * (mismatch + embed(shares * change)), shares * ((change > box[0]) & (change < box[1]))
-    offset = safe_divide(free @ (values - pull), free.sum())
-    fits = shares @ (_bounded(pull + offset, upper) - values) ** 2 < _MISFIT
-    coef = gain * jnp.concatenate([-shares * values, target.weights])
-    clipped = _Clipped(Expansion(kernel, jnp.concatenate([x, target.x]), coef, offset), upper)
-    masses = Expansion(kernel, x, jnp.stack([shares * values, shares], axis=1), box[2])
-    return Estimate(_ClippedOrSmoothed(clipped, masses, (penalty == 0) | ~fits), info, {}, values=values)
+    values = source.mask + change
+    remaining_gap = gap + times_gram(source.weights * change)
+    free = (change > lowest) & (change < highest)
+    return Estimate(_ratio_at_new_rows(problem, values, remaining_gap, free), info, {}, values=values)

@@ -36,29 +36,40 @@ def _replaced(values: Array, top: Array, smoothed: Array) -> Array:
     return jnp.where(values > top[0], jnp.interp(values, top, smoothed), values)
 
 
-def _flatten(values: Array, own: Array, power: Array) -> Bound:
+def _flatten(values: Array, row_weights: Array, power: Array) -> Bound:
     return bind(_power, power=power)
 
 
-def _clip(values: Array, own: Array, upper: Array) -> Bound:
-    # With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
+def _clip(values: Array, row_weights: Array, upper: Array) -> Bound:
+    """min(scale · w, upper), with mean 1.
+
+    With the k largest at the cap, the rest are scaled to fill the remainder. The true k has the largest such scale.
+    """
     order = sort_order(values)
-    above = own.sum() - jnp.cumsum(own[order])
-    scale = safe_divide(own.sum() - upper * above, jnp.cumsum((own * values)[order])).max()
+    above = row_weights.sum() - jnp.cumsum(row_weights[order])
+    remainder = row_weights.sum() - upper * above
+    below = jnp.cumsum((row_weights * values)[order])
+    scale = safe_divide(remainder, below).max()
     return bind(_capped, scale=scale, cap=upper)
 
 
-def _truncate(values: Array, own: Array, threshold: Array | None, unit: Array) -> Bound:
-    cap = unit * jnp.sqrt((own > 0).sum(dtype=own.dtype)) if threshold is None else threshold
+def _truncate(values: Array, row_weights: Array, threshold: Array | None, unit: Array) -> Bound:
+    cap = unit * jnp.sqrt((row_weights > 0).sum(dtype=row_weights.dtype)) if threshold is None else threshold
     return bind(_capped, scale=unit, cap=cap)
 
 
-def _pareto_smooth(values: Array, own: Array) -> Bound:
+def _pareto_smooth(values: Array, row_weights: Array) -> Bound:
+    """Pareto smoothing (Vehtari et al. 2024): the j-th largest of the tail's M weights becomes its quantile
+
+    cutoff + scale · (S^(−shape) − 1) / shape,  at the survival probability S = (j − ½) / M.
+    """
     tail = fit_tail(values)
-    top, rank = values[tail.largest], jnp.arange(len(tail.largest), dtype=values.dtype)
+    top = values[tail.largest]
+    rank = jnp.arange(len(tail.largest), dtype=values.dtype)
     shape = jnp.where(jnp.isfinite(tail.shape) & (tail.shape != 0), tail.shape, 1e-6)
     survival = (rank + 0.5) / jnp.maximum(tail.size, 1)
-    quantiles = jnp.minimum(tail.cutoff + tail.scale * jnp.expm1(-shape * jnp.log(survival)) / shape, top[0])
+    quantiles = tail.cutoff + tail.scale * jnp.expm1(-shape * jnp.log(survival)) / shape
+    quantiles = jnp.minimum(quantiles, top[0])
     smoothed = jnp.where(jnp.isfinite(tail.shape) & (rank < tail.size), quantiles, top)
     return bind(_replaced, top=top[::-1], smoothed=smoothed[::-1])
 
@@ -79,10 +90,12 @@ class _Transformed:
         return run(_Transformed.of, replace(self, ratio=None), self.ratio(x))
 
 
-def _transform(values: Array, own: Array, core: Callable[..., Bound], rescale: bool) -> tuple[Array, Bound, Array]:
-    function = core(values, own)
-    found = function(values) * (own > 0)
-    mean = own @ found / own.sum() if rescale else jnp.ones((), found.dtype)
+def _transform(
+    values: Array, row_weights: Array, core: Callable[..., Bound], rescale: bool
+) -> tuple[Array, Bound, Array]:
+    function = core(values, row_weights)
+    found = function(values) * (row_weights > 0)
+    mean = row_weights @ found / row_weights.sum() if rescale else jnp.ones((), found.dtype)
     return found / mean, function, mean
 
 
@@ -98,24 +111,25 @@ def _measure(core: Callable[[Array], Array], weights: WeightsLike) -> Array:
 
 
 class _Given:
-    """Checked ratios in their `unit`, which is their mean under the rows' `own` weights."""
+    """Checked ratios in their `unit`, which is their mean under the `row_weights`."""
 
     def __init__(self, weights: WeightsLike) -> None:
-        self.checks = checks = Checks()
+        self.checks = Checks()
         self.weights = weights
-        plain = checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
-        own = weights.source_weight if isinstance(weights, Weights) else None
-        self.table = Table(plain, None if own is None else checks.array("weights", own))
-        self.dtype, self.own = float_type(plain), self.table.padded_weight(len(plain), float_type(plain))
-        values = widen(checks.weights(plain, len(plain), self.table.mask))
-        self.unit = mean_ratio(values, self.own)
+        plain = self.checks.per_row("weights", weights.values if isinstance(weights, Weights) else weights)
+        source_weight = weights.source_weight if isinstance(weights, Weights) else None
+        table = Table(plain, None if source_weight is None else self.checks.array("weights", source_weight))
+        self.dtype = float_type(plain)
+        self.row_weights = table.padded_weight(len(plain), self.dtype)
+        values = widen(self.checks.weights(plain, len(plain), table.mask))
+        self.unit = mean_ratio(values, self.row_weights)
         self.values = values / self.unit
 
     def number(self, name: str, value: Any, **limits: Any) -> Any:
         return self.checks.number(name, value, self.dtype, **limits)
 
     def transform(self, core: Callable[..., Bound], rescale: bool = True, **settings: Any) -> Any:
-        padded = (pad(own, padded_rows(self.values), dtype=self.dtype) for own in (self.values, self.own))
+        padded = (pad(vector, padded_rows(self.values), dtype=self.dtype) for vector in (self.values, self.row_weights))
         values, function, mean = self.checks.run(_transform, *padded, bind(core, **settings), rescale=rescale)
         values = trim(values, len(self.values))
         if not isinstance(self.weights, Weights):
@@ -152,7 +166,8 @@ def clip(weights: WeightsLike, upper: Scalar) -> Weights | Array:
     given = _Given(weights)
     cap = given.number("upper", upper, at_least=1)
     message = "upper is too low for the positive weights to reach mean 1. Raise it."
-    given.checks.require((given.own * (given.values > 0)).sum() * cap >= given.own.sum(), message)
+    positive = (given.row_weights * (given.values > 0)).sum()
+    given.checks.require(positive * cap >= given.row_weights.sum(), message)
     return given.transform(_clip, False, upper=cap)
 
 

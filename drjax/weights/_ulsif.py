@@ -1,6 +1,15 @@
-"""Unconstrained least-squares importance fitting (Kanamori et al. 2009) and its relative form (Yamada et al. 2013)."""
+"""Unconstrained least-squares importance fitting (Kanamori et al. 2009) and its relative form (Yamada et al. 2013).
+
+    minimise  Σ (½ aᵢ g(xᵢ)² − bᵢ g(xᵢ)) + penalty/2 · ‖θ‖²,  where  g(x) = 1 + ψ(x)·θ
+
+The sum is over both samples, and ψ gives Gaussian bumps. With normalised weights qᵢ, a source row has
+aᵢ = (1 − relative) qᵢ and bᵢ = 0, and a target row has aᵢ = relative · qᵢ and bᵢ = qᵢ. The solution is
+
+    θ = (H + penalty · I)⁻¹ h,  with  H = Σ aᵢ ψᵢ ψᵢᵀ  and  h = Σ (bᵢ − aᵢ) ψᵢ.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,10 +44,8 @@ class _Basis:
     means: Array
 
     def __call__(self, x: Array) -> Array:
-        return (
-            unit_gaussian(x / self.bandwidth, self.centres.x / self.bandwidth) * self.centres.mask.astype(x.dtype)
-            - self.means
-        )
+        bumps = unit_gaussian(x / self.bandwidth, self.centres.x / self.bandwidth)
+        return bumps * self.centres.mask.astype(x.dtype) - self.means
 
 
 @pytree
@@ -50,47 +57,65 @@ class _Fitted:
         return jnp.maximum(1 + self.basis(x) @ self.coef, 0)
 
 
-def _system(centres: Sample, bandwidth: Array, *parts: tuple[Array, Array, Array]) -> tuple[_Basis, Array, Array]:
-    """The basis, and H and h of ½ αᵀHα − hᵀα. Each part has rows and their masses in the quadratic and linear terms."""
-    bumps = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
-    means = jnp.add(*(sum_blocks(lambda x, masses: masses @ bumps(x), x, masses) for x, masses, _ in parts))
-    basis = _Basis(centres, bandwidth, means)
+class _Terms(NamedTuple):
+    """One sample's rows, with their factors aᵢ in the `quadratic` term and bᵢ in the `linear` one."""
+
+    x: Array
+    quadratic: Array
+    linear: Array
+
+
+def _terms(source: Sample, target: Sample, relative: Array) -> tuple[_Terms, _Terms]:
+    return (
+        _Terms(source.x, (1 - relative) * source.weights, 0 * source.weights),
+        _Terms(target.x, relative * target.weights, target.weights),
+    )
+
+
+def _normal_equations(centres: Sample, bandwidth: Array, source: _Terms, target: _Terms) -> tuple[_Basis, Array, Array]:
+    """The basis ψ, centred so that Σ aᵢ ψᵢ = 0, and H and h."""
+    uncentred = _Basis(centres, bandwidth, jnp.zeros((), bandwidth.dtype))
+
+    def weighted_sum(terms: _Terms) -> Array:
+        return sum_blocks(lambda x, weights: weights @ uncentred(x), terms.x, terms.quadratic)
+
+    basis = _Basis(centres, bandwidth, weighted_sum(source) + weighted_sum(target))
 
     def block(x: Array, quadratic: Array, linear: Array) -> tuple[Array, Array]:
-        rows = basis(x)
-        return weighted_gram(rows, quadratic), (linear - quadratic) @ rows
+        design = basis(x)
+        return weighted_gram(design, quadratic), (linear - quadratic) @ design
 
-    hessians, pulls = zip(*(sum_blocks(block, *part) for part in parts), strict=True)
-    return basis, jnp.add(*hessians), jnp.add(*pulls)
-
-
-def _parts(source: Sample, target: Sample, relative: Array) -> list[tuple[Array, Array, Array]]:
-    return [
-        (source.x, (1 - relative) * source.weights, 0 * source.weights),
-        (target.x, relative * target.weights, target.weights),
-    ]
+    source_hessian, source_rhs = sum_blocks(block, *source)
+    target_hessian, target_rhs = sum_blocks(block, *target)
+    return basis, source_hessian + target_hessian, source_rhs + target_rhs
 
 
 def leave_one_out(
     source: Sample, target: Sample, centres: Sample, bandwidth: Array, penalties: Array, relative: Array
 ) -> list[Array]:
-    """For source and target, the ratio at each row from the fit without that row's terms: (penalties, rows)."""
-    parts = _parts(source, target, relative)
-    basis, hessian, pull = _system(centres, bandwidth, *parts)
+    """For source and target, the ratio at each row from the fit without that row's terms: (penalties, rows).
+
+    By Sherman and Morrison's formula it is 1 + (ψᵢ·θ − ℓᵢ (bᵢ − aᵢ)) / (1 − ℓᵢ aᵢ), with the leverage
+    ℓᵢ = ψᵢᵀ (H + penalty · I)⁻¹ ψᵢ. One eigendecomposition of H serves every penalty.
+    """
+    both = _terms(source, target, relative)
+    basis, hessian, rhs = _normal_equations(centres, bandwidth, *both)
     spectrum, directions = eigh(hessian)
     inverse = 1 / (jnp.maximum(spectrum, 0) + penalties[:, None])
     ratios = []
-    for x, quadratic, linear in parts:
+    for x, quadratic, linear in both:
         rotated = basis(x) @ directions
-        fitted, leverage = (inverse * (pull @ directions)) @ rotated.T, source.design_effect * inverse @ (rotated**2).T
-        change = (fitted - leverage * (linear - quadratic)) / jnp.maximum(1 - leverage * quadratic, 1e-6)
-        ratios.append(jnp.maximum(1 + change, 0))
+        fitted = (inverse * (rhs @ directions)) @ rotated.T
+        leverage = source.design_effect * inverse @ (rotated**2).T
+        held_out = (fitted - leverage * (linear - quadratic)) / jnp.maximum(1 - leverage * quadratic, 1e-6)
+        ratios.append(jnp.maximum(1 + held_out, 0))
     return ratios
 
 
 def _search(
     samples: Samples, centres: Sample, bandwidths: Array, penalties: Array, relative: Array
 ) -> tuple[Array, Array]:
+    """The best held-out objective's flat index in (bandwidths, penalties), and the strength of its evidence."""
     source, target = samples.heads(_SEARCH_ROWS)
 
     def score(bandwidth: Array) -> tuple[Array, Array]:
@@ -112,16 +137,16 @@ def _least_squares_ratio(
     centres = samples.target_subsample.head(basis)
     if bandwidths is None:
         bandwidths = typical_distance(samples.pooled(BANDWIDTH_ROWS)) * _BANDWIDTH_FACTORS.astype(penalties.dtype)
-    best, strength = jnp.zeros((), jnp.int32), jnp.ones((), penalties.dtype)
+    best = jnp.zeros((), jnp.int32)
+    strength = jnp.ones((), penalties.dtype)
     if len(bandwidths) * len(penalties) > 1:
         best, strength = _search(samples, centres, bandwidths, penalties, relative)
-    bandwidth, penalty = bandwidths[best // len(penalties)], penalties[best % len(penalties)]
-    parts = _parts(samples.source, samples.target, relative)
-    bumps, hessian, pull = _system(centres, bandwidth, *parts)
-    coef = solve_positive(add_diagonal(hessian, penalty), pull)
-    return Estimate(
-        _Fitted(bumps, coef), closed_form(coef), {"bandwidth": bandwidth, "penalty": penalty}, strength=strength
-    )
+    bandwidth = bandwidths[best // len(penalties)]
+    penalty = penalties[best % len(penalties)]
+    bumps, hessian, rhs = _normal_equations(centres, bandwidth, *_terms(samples.source, samples.target, relative))
+    coef = solve_positive(add_diagonal(hessian, penalty), rhs)
+    settings = {"bandwidth": bandwidth, "penalty": penalty}
+    return Estimate(_Fitted(bumps, coef), closed_form(coef), settings, strength=strength)
 
 
 @dataclass(frozen=True)
