@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = "weights learners risk conformal diagnostics folds losses kernels solvers bounds simulate estimators plots"
+MODULES = (
+    "weights learners inference risk conformal diagnostics folds losses kernels solvers bounds simulate "
+    "estimators plots"
+)
 
 
 def _signature(member: Any) -> str:

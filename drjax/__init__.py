@@ -3,10 +3,25 @@
 import importlib
 from types import ModuleType
 
-from drjax import bounds, conformal, diagnostics, folds, kernels, learners, losses, risk, simulate, solvers, weights
+from drjax import (
+    bounds,
+    conformal,
+    diagnostics,
+    folds,
+    inference,
+    kernels,
+    learners,
+    losses,
+    risk,
+    simulate,
+    solvers,
+    weights,
+)
 from drjax._base.results import Info, Risk, Weights
+from drjax._fit.aggregation import aggregate
 from drjax._fit.augmented_fit import augmented_fit
 from drjax._fit.fitting import fit
+from drjax._fit.imputation import impute
 from drjax._fit.result import Fit, Selection
 from drjax._fit.target_mean import target_mean
 from drjax._inputs.model import Model
@@ -28,6 +43,7 @@ __all__ = [
     "Search",
     "Selection",
     "Weights",
+    "aggregate",
     "augmented_fit",
     "bounds",
     "conformal",
@@ -37,6 +53,8 @@ __all__ = [
     "effective_sample_size",
     "fit",
     "folds",
+    "impute",
+    "inference",
     "kernels",
     "learners",
     "losses",

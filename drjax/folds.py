@@ -9,10 +9,14 @@ from jax import Array
 
 from drjax._base.programs import run
 from drjax._base.sampling import as_key
-from drjax._inputs.arrays import Numbers, is_traced, on_host, pad, padded_rows, trim
+from drjax._inputs.arrays import Numbers, as_array, is_traced, on_host, pad, padded_rows, trim
 from drjax._inputs.checks import Checks, check_key, count
+from drjax._inputs.tables import Table
+from drjax.typing import Key, Vector
 
 __all__ = ["grouped", "plain", "stratified"]
+
+FOLDS = 5
 
 
 def _uniform(key: Array, rows: int) -> Array:
@@ -23,7 +27,7 @@ def _marked(fold: Array, folds: int) -> Array:
     return fold == jnp.arange(folds)[:, None]
 
 
-def deal_folds(mask: Array, key: Array, folds: int) -> Array:
+def _deal_folds(mask: Array, key: Array, folds: int) -> Array:
     """Folds of equal size over the kept rows: each run of `folds` rows gives one to each, from a random start."""
     ranks = jnp.cumsum(mask, dtype=jnp.int32) - 1
     starts = (_uniform(key, len(mask) // folds + 1) * folds).astype(jnp.int32)
@@ -34,15 +38,15 @@ def _stratified(codes: Array, mask: Array, key: Array, folds: int) -> Array:
     return _marked(jnp.argsort(jnp.lexsort((_uniform(key, len(codes)), codes, ~mask))) % folds, folds)
 
 
-def group_folds(codes: Array, mask: Array, key: Array, folds: int) -> Array:
+def _group_folds(codes: Array, mask: Array, key: Array, folds: int) -> Array:
     """Each row's fold. The groups are dealt largest first, back and forth across the folds."""
     sizes = jnp.bincount(codes, mask.astype(jnp.int32), length=len(codes))
     turn = jnp.argsort(jnp.lexsort((_uniform(key, len(codes)), -sizes))) % (2 * folds)
-    return jnp.minimum(turn, 2 * folds - 1 - turn)[codes]
+    return jnp.minimum(turn, 2 * folds - 1 - turn).astype(jnp.int32)[codes]
 
 
 def _grouped(codes: Array, mask: Array, key: Array, folds: int) -> Array:
-    return _marked(group_folds(codes, mask, key, folds), folds)
+    return _marked(_group_folds(codes, mask, key, folds), folds)
 
 
 def check_fold_count(folds: Any, rows: int, unit: str = "rows") -> int:
@@ -72,6 +76,22 @@ def check_codes(name: str, labels: Any, rows: int | None = None, mask: Numbers |
     return codes
 
 
+def check_groups(groups: Vector, rows: int, mask: Numbers | None) -> tuple[Numbers, int]:
+    """The groups' codes, and the most folds that they allow."""
+    codes = check_codes("groups", groups, rows, mask)
+    most = rows if is_traced(codes) else int(codes.max()) + 1
+    if most < 2:
+        raise ValueError("groups has only one group. Pass at least two, so that one can be held out.")
+    return codes, most
+
+
+def fold_groups(codes: Numbers, table: Table, key: Array, folds: int) -> Numbers:
+    """Each row's fold, for the checked groups of a `table`."""
+    rows = padded_rows(codes)
+    kept = table.padded_weight(rows, np.float32) > 0
+    return as_array("folds", trim(run(_group_folds, pad(codes, rows), kept, key, folds=folds), len(codes)))
+
+
 def _split(core: Any, codes: Numbers, key: Any, folds: int) -> Array:
     rows = padded_rows(codes)
     return trim(
@@ -79,21 +99,23 @@ def _split(core: Any, codes: Numbers, key: Any, folds: int) -> Array:
     )
 
 
-def plain(rows: int, folds: int = 5, *, key: Any = None) -> Array:
+def plain(rows: int, folds: int = FOLDS, *, key: Key | None = None) -> Array:
     """Random folds whose sizes differ by at most one."""
     mask = np.ones(count("rows", rows), bool)
     return trim(
-        run(deal_folds, pad(mask, padded_rows(mask)), check_key(key), folds=check_fold_count(folds, rows)), rows, axis=1
+        run(_deal_folds, pad(mask, padded_rows(mask)), check_key(key), folds=check_fold_count(folds, rows)),
+        rows,
+        axis=1,
     )
 
 
-def stratified(y: Any, folds: int = 5, *, key: Any = None) -> Array:
+def stratified(y: Vector, folds: int = FOLDS, *, key: Key | None = None) -> Array:
     """Folds that share out each class of `y` evenly."""
     codes = check_codes("y", y)
     return _split(_stratified, codes, key, check_fold_count(folds, len(codes)))
 
 
-def grouped(groups: Any, folds: int = 5, *, key: Any = None) -> Array:
+def grouped(groups: Vector, folds: int = FOLDS, *, key: Key | None = None) -> Array:
     """Folds that keep each group's rows together, with about equal numbers of rows."""
     codes = check_codes("groups", groups)
     folds = check_fold_count(folds, len(codes) if is_traced(codes) else int(codes.max()) + 1, "groups")

@@ -17,6 +17,8 @@ from drjax._base.results import Risk
 from drjax._inputs.arrays import Numbers, float_type, pad, padded_rows, widen
 from drjax._inputs.checks import Checks, normal_quantile
 from drjax._inputs.tables import Table
+from drjax.inference._aipw import augmented_mean
+from drjax.typing import Scalar, Vector, WeightsLike
 
 __all__ = [
     "augmented",
@@ -33,52 +35,46 @@ Influence = tuple[Array, Array]
 _EQUAL_WEIGHTS = 1e-10  # a relative variance below this is rounding
 
 
-def _mean(values: Array, shares: Array) -> Array:
+def _mean(values: Array, probabilities: Array) -> Array:
     # In float32, a sum drifts less than a product over a million rows.
-    return (shares * values).sum()
+    return (probabilities * values).sum()
 
 
-def standard_error(influence: Array, shares: Array, fitted: int = 1, groups: Array | None = None) -> Array:
-    """Of a mean under `shares`, after `fitted` parameters were estimated. Rows of one group err together."""
-    terms = shares * (influence - _mean(influence, shares))
+def standard_error(influence: Array, probabilities: Array, fitted: int = 1, groups: Array | None = None) -> Array:
+    """Of a mean under `probabilities`, after `fitted` parameters were estimated. Rows of one group err together."""
+    terms = probabilities * (influence - _mean(influence, probabilities))
     if groups is not None:
-        terms, shares = (jax.ops.segment_sum(values, groups, len(groups)) for values in (terms, shares))
-    rows = effective_rows(shares)
+        terms, probabilities = (jax.ops.segment_sum(values, groups, len(groups)) for values in (terms, probabilities))
+    rows = effective_rows(probabilities)
     return safe_norm(terms) * jnp.sqrt(rows / jnp.maximum(rows - fitted, 1))
 
 
-def weighted_mean(losses: Array, weights: Array, shares: Array) -> Influence:
+def weighted_mean(losses: Array, weights: Array, probabilities: Array) -> Influence:
     terms = weights * losses
-    return _mean(terms, shares), terms
+    return _mean(terms, probabilities), terms
 
 
-def normalized_mean(losses: Array, weights: Array, shares: Array) -> Influence:
-    weights = safe_divide(weights, _mean(weights, shares))
-    value = _mean(weights * losses, shares)
+def normalized_mean(losses: Array, weights: Array, probabilities: Array) -> Influence:
+    weights = safe_divide(weights, _mean(weights, probabilities))
+    value = _mean(weights * losses, probabilities)
     return value, weights * (losses - value)
 
 
-def _best_beta(losses: Array, weights: Array, shares: Array) -> Array:
+def _best_beta(losses: Array, weights: Array, probabilities: Array) -> Array:
     """Cov(ℓw, w) / Var(w), or the mean loss if the weights are all equal."""
-    mean = _mean(weights, shares)
+    mean = _mean(weights, probabilities)
     centred, terms = weights - mean, weights * losses
-    spread, covariance = _mean(centred**2, shares), _mean((terms - _mean(terms, shares)) * centred, shares)
-    return jnp.where(spread > _EQUAL_WEIGHTS * mean**2, safe_divide(covariance, spread), _mean(losses, shares))
+    spread, covariance = (
+        _mean(centred**2, probabilities),
+        _mean((terms - _mean(terms, probabilities)) * centred, probabilities),
+    )
+    return jnp.where(spread > _EQUAL_WEIGHTS * mean**2, safe_divide(covariance, spread), _mean(losses, probabilities))
 
 
-def controlled_mean(losses: Array, weights: Array, shares: Array, beta: Array | None = None) -> Influence:
-    beta = _best_beta(losses, weights, shares) if beta is None else beta
+def controlled_mean(losses: Array, weights: Array, probabilities: Array, beta: Array | None = None) -> Influence:
+    beta = _best_beta(losses, weights, probabilities) if beta is None else beta
     terms = weights * losses - beta * (weights - 1)
-    return _mean(terms, shares), terms
-
-
-def augmented_mean(
-    residuals: Array, weights: Array, shares: Array, on_target: Array, target_shares: Array, groups: Array | None = None
-) -> tuple[Array, Array]:
-    """A model's mean on the target plus the weighted mean of its held-out residuals, and the standard error."""
-    correction, influence = normalized_mean(residuals, weights, shares)
-    errors = jnp.stack([standard_error(influence, shares, groups=groups), standard_error(on_target, target_shares)])
-    return _mean(on_target, target_shares) + correction, safe_norm(errors)
+    return _mean(terms, probabilities), terms
 
 
 def normal_interval(value: Array, stderr: Array, quantile: Array | float) -> Risk:
@@ -101,13 +97,15 @@ def _estimate(
 def _augmented(
     losses: Array, weights: Array, kept: Array, on_source: Array, target: tuple[Array, Array], quantile: float
 ) -> Risk:
-    found = augmented_mean(losses - on_source, weights, normalized(kept), target[0], normalized(target[1]))
-    return normal_interval(*found, quantile)
+    found = augmented_mean(
+        losses - on_source, normalized(weights * kept), target[0], normalized(target[1]), None, quantile
+    )
+    return normal_interval(found.value, found.stderr, quantile)
 
 
 def _sampling_variance(losses: Array, roots: Array, weighted_roots: Array, n: Array, beta: Array | None) -> Array:
     """Of ℓw − β(w − 1), from √p and √p · w: a quadrature's p and w are out of float32's range, but these are not."""
-    terms, control = (own - roots * (roots @ own) for own in (weighted_roots * losses, weighted_roots))
+    terms, control = (part - roots * (roots @ part) for part in (weighted_roots * losses, weighted_roots))
     if beta is None:
         beta = safe_divide(terms @ control, control @ control) * (control @ control > _EQUAL_WEIGHTS)
     return ((terms - beta * control) ** 2).sum() / n
@@ -132,13 +130,15 @@ class _Losses:
 
     def sampling_variance(self, n: Any, probabilities: Any, beta: Any) -> Array:
         checks, number = self.checks, partial(self.checks.number, dtype=self.dtype)
-        masses = widen(checks.weights(probabilities, self.rows, self.mask, "probabilities"))
-        roots = (masses / masses.sum()) ** 0.5
+        given = widen(checks.weights(probabilities, self.rows, self.mask, "probabilities"))
+        roots = (given / given.sum()) ** 0.5
         rows = map(self.padded, (self.losses, roots, roots * self.weights))
         return checks.run(_sampling_variance, *rows, number("n", n, above=0), number("beta", beta))
 
 
-def importance_weighted(losses: Any, weights: Any, *, mask: Any = None, level: float = 0.95) -> Risk:
+def importance_weighted(
+    losses: Vector, weights: WeightsLike, *, mask: Vector | None = None, level: float = 0.95
+) -> Risk:
     """mean(w ℓ), which is unbiased for true weights.
 
     >>> print(importance_weighted([1.0, 3.0], [0.5, 1.5]).value)
@@ -147,13 +147,15 @@ def importance_weighted(losses: Any, weights: Any, *, mask: Any = None, level: f
     return _Losses(losses, weights, mask).evaluate(_estimate, mean=weighted_mean, quantile=normal_quantile(level))
 
 
-def self_normalized(losses: Any, weights: Any, *, mask: Any = None, level: float = 0.95) -> Risk:
+def self_normalized(losses: Vector, weights: WeightsLike, *, mask: Vector | None = None, level: float = 0.95) -> Risk:
     """Σ w ℓ / Σ w, for weights on any scale."""
     given = _Losses(losses, weights, mask, any_scale=True)
     return given.evaluate(_estimate, mean=normalized_mean, quantile=normal_quantile(level))
 
 
-def control_variate(losses: Any, weights: Any, beta: Any = None, *, mask: Any = None, level: float = 0.95) -> Risk:
+def control_variate(
+    losses: Vector, weights: WeightsLike, beta: Scalar | None = None, *, mask: Vector | None = None, level: float = 0.95
+) -> Risk:
     """mean(w ℓ) − β (mean(w) − 1), after Kouw and Loog. By default β = Cov(ℓw, w) / Var(w).
 
     The correction is zero for weights that average 1 over these rows. It acts on true weights, on `Weights.ratio` at
@@ -165,12 +167,12 @@ def control_variate(losses: Any, weights: Any, beta: Any = None, *, mask: Any = 
 
 
 def augmented(
-    losses: Any,
-    weights: Any,
-    source_predictions: Any,
-    target_predictions: Any,
+    losses: Vector,
+    weights: WeightsLike,
+    source_predictions: Vector,
+    target_predictions: Vector,
     *,
-    mask: Any = None,
+    mask: Vector | None = None,
     level: float = 0.95,
 ) -> Risk:
     """The target mean of a model of the loss, plus the self-normalised weighted mean of that model's residuals.
@@ -189,7 +191,7 @@ def augmented(
     return given.evaluate(_augmented, given.padded(on_source), target, quantile=normal_quantile(level))
 
 
-def target_variance(losses: Any, n: Any, *, probabilities: Any = None) -> Array:
+def target_variance(losses: Vector, n: Scalar, *, probabilities: Vector | None = None) -> Array:
     """E_target[(ℓ − R)²] / n: the sampling variance of the mean loss on n labelled target rows.
 
     The expectation is over the given `losses`: a large sample, or quadrature nodes with their `probabilities`.
@@ -197,13 +199,15 @@ def target_variance(losses: Any, n: Any, *, probabilities: Any = None) -> Array:
     return _Losses(losses, None).sampling_variance(n, probabilities, 0.0)
 
 
-def importance_weighted_variance(losses: Any, weights: Any, n: Any, *, probabilities: Any = None) -> Array:
+def importance_weighted_variance(
+    losses: Vector, weights: WeightsLike, n: Scalar, *, probabilities: Vector | None = None
+) -> Array:
     """E_source[(ℓw − R)²] / n, with the expectation taken as in `target_variance`."""
     return _Losses(losses, weights).sampling_variance(n, probabilities, 0.0)
 
 
 def control_variate_variance(
-    losses: Any, weights: Any, n: Any, beta: Any = None, *, probabilities: Any = None
+    losses: Vector, weights: WeightsLike, n: Scalar, beta: Scalar | None = None, *, probabilities: Vector | None = None
 ) -> Array:
     """E_source[(ℓw − β(w − 1) − R)²] / n, for the best β or a given one. Estimating β from the n rows adds to it."""
     return _Losses(losses, weights).sampling_variance(n, probabilities, beta)

@@ -44,5 +44,12 @@ def effective_rows(weights: Array) -> Array:
     return safe_divide(weights.sum(axis=-1) ** 2, (weights**2).sum(axis=-1))
 
 
+def class_indicators(y: Array, classes: int | None) -> Array:
+    """Labels as (rows, outputs): real ones as they are, one indicator for two classes, and one for each of more."""
+    if classes is None or classes == 2:
+        return y.reshape(len(y), -1)
+    return (y[:, None] == jnp.arange(classes, dtype=y.dtype)).astype(y.dtype)
+
+
 def by_precision(dtype: Any, single: float, double: float) -> float:
     return single if dtype == jnp.float32 else double

@@ -11,49 +11,44 @@ from jax import Array, lax
 from drjax._base.ordering import sort_order
 from drjax._base.pytrees import take
 
-_MOST_COPIES = 32  # a row that occurs more often is taken to be a common case
-_NATURAL_SHARE = 0.05  # of the sets of equal rows, that must disagree in their labels
+_COMMON = 8.0  # a row that is this many times as frequent as the others starts to count as a common case
+_DISAGREEING = 0.05  # the share of the sets of equal rows whose labels differ, from which a table is discrete
 _SPARSE = 20  # possible rows for each distinct one, from which equal rows are no accident
 
 
 def _log_possible_rows(x: Array, present: Array) -> Array:
     """From the chance that two rows share a column's least or largest value. `x[0]` is a real row."""
-    filled, rows = jnp.where(present[:, None], x, x[0]), present.astype(x.dtype)
-    low, high = rows @ (filled == jnp.stack([filled.min(axis=0), filled.max(axis=0)])[:, None]) / rows.sum()
-    return -jnp.log(jnp.minimum(low * low + high * high, 1)).sum()
+    filled = jnp.where(present[:, None], x, x[0])
+    rows = present.astype(x.dtype)
+    low = rows @ (filled == filled.min(axis=0)) / rows.sum()
+    high = rows @ (filled == filled.max(axis=0)) / rows.sum()
+    return -jnp.log(jnp.minimum(low**2 + high**2, 1)).sum()
 
 
-def _sort(x: Array, labels: Array, weights: Array, along: Array) -> tuple[Array, Array, Array]:
-    """An order with equal rows together, and in that order: their sets' total weights, and which are copies.
+def find_copies(x: Array, labels: Array, present: Array, projection: Array) -> tuple[Array, Array]:
+    """The rows' order along the `projection`, with absent ones last; and in that order, each row's original.
 
-    The first of a set is no copy, and a row that stands for itself has its own weight as its total.
+    An original is the first of a set of copies, or a row that has none. It is given by its place in the order.
     """
-    x, labels, along = lax.stop_gradient((x, labels, along))
-    order = sort_order(jnp.where(weights > 0, along, jnp.inf), ties=labels)
-    x, labels, weights = take((x, labels, weights), order)
-    present = weights > 0
-    twin, agree = (x[1:] == x[:-1]).all(axis=1) & present[1:], labels[1:] == labels[:-1]
-    first = jnp.concatenate([jnp.ones(1, bool), ~(twin & agree)])
-    run = jnp.cumsum(first, dtype=jnp.int32) - 1
-    total, size = take(jax.ops.segment_sum(jnp.stack([weights, jnp.ones_like(weights)], axis=1), run, len(x)), run).T
+    x, labels, projection = lax.stop_gradient((x, labels, projection))
+    order = sort_order(jnp.where(present, projection, jnp.inf), ties=labels)
+    x, labels, present = take((x, labels, present), order)
+    place = jnp.arange(len(x), dtype=jnp.int32)
 
-    others = present[1:] & ~twin
-    tallies = jnp.stack([twin & ~agree, others & agree, others, first[1:] & (size[1:] > 1)])
-    disagreeing, agreeing, distinct, sets = tallies.sum(axis=1, dtype=x.dtype)
-    natural = disagreeing * agreeing > _NATURAL_SHARE * distinct * jnp.minimum(sets, (distinct - agreeing) / 2)
-    natural |= (disagreeing == 0) & (_log_possible_rows(x, present) < jnp.log(_SPARSE * (distinct + 1)))
-    apart = natural | (size > _MOST_COPIES)
-    return order, lax.select(apart, weights, total), ~(apart | first)
+    # Each row is compared with the one before it.
+    same_row = (x[1:] == x[:-1]).all(axis=1) & present[1:]
+    same_label = labels[1:] == labels[:-1]
+    new_row = present[1:] & ~same_row
+    first = jnp.concatenate([jnp.ones(1, bool), ~(same_row & same_label)])
+    start = lax.cummax(place * first)
+    copies = take(jax.ops.segment_sum(present.astype(x.dtype), start, len(x)), start)
 
+    counts = jnp.stack([same_row & ~same_label, new_row & same_label, new_row, first[1:] & (copies[1:] > 1)])
+    disagreeing, agreeing, distinct, sets = counts.sum(axis=1, dtype=x.dtype)
+    discrete = disagreeing * agreeing > _DISAGREEING * distinct * jnp.minimum(sets, (distinct - agreeing) / 2)
+    discrete |= (disagreeing == 0) & (_log_possible_rows(x, present) < jnp.log(_SPARSE * (distinct + 1)))
 
-def merge_copies(x: Array, labels: Array, weights: Array, along: Array) -> tuple[Array, Array]:
-    """The rows' order by the projection `along`, and in it their weights, with a set of copies' on its first."""
-    order, totals, is_copy = _sort(x, labels, weights, along)
-    return order, totals * ~is_copy
-
-
-def originals(x: Array, labels: Array, mask: Array, along: Array) -> Array:
-    """For each row, the position of the first of its copies."""
-    order, _, is_copy = _sort(x, labels, mask.astype(x.dtype), along)
-    first = lax.cummax(jnp.arange(len(x), dtype=jnp.int32) * ~is_copy)
-    return jnp.zeros_like(order).at[order].set(take(order, first))
+    # A common case, such as a row of zeros, is split into ever smaller sets the more common it is.
+    common = _COMMON * (present.sum(dtype=x.dtype) - copies + 1) / (distinct + 1)
+    set_size = jnp.where(discrete, 1, jnp.clip(common**2 / jnp.maximum(copies, 1), 1, len(x))).astype(jnp.int32)
+    return order, place - (place - start) % set_size

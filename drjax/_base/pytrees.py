@@ -19,6 +19,11 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def optional() -> Any:
+    """Mark a field of a `pytree` that is None unless it is given."""
+    return dataclasses.field(default=None)
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that JAX treats as a container."""

@@ -24,9 +24,10 @@ def closed_form(solution: Array, batch: tuple[int, ...] = ()) -> Info:
     return Info(finite, jnp.zeros(batch, jnp.int32), jnp.zeros(batch, solution.dtype))
 
 
-def worst(info: Info) -> Info:
-    """One status for a batch of solves."""
-    return Info(info.converged.all(), info.steps.max(), info.residual.max())
+def worst(info: Info, counted: Array | bool = True) -> Info:
+    """One status for a batch of solves, or for those of them that are `counted`."""
+    steps, residual = (jnp.where(counted, part, 0).max() for part in (info.steps, info.residual))
+    return Info(jnp.where(counted, info.converged, True).all(), steps, residual)
 
 
 @pytree

@@ -1,37 +1,53 @@
-"""Standardisation that a few wild cells can't steer."""
+"""Standardisation that a few outlying cells can't steer."""
 
 from functools import partial
+from statistics import NormalDist
+from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from drjax._base.arithmetic import safe_sqrt
-from drjax._base.blocks import each_block, sum_blocks
+from drjax._base.arithmetic import safe_divide, safe_sqrt
+from drjax._base.blocks import sum_blocks
+from drjax._base.ordering import column_quantiles
 from drjax._base.pytrees import pytree, take
 
-_TRIMMED_BEYOND = 5.0  # standard deviations, which clean normal columns never reach
-_TRIMMINGS = 3
-_REACH = 4.0  # a cell is wild beyond this multiple of the largest ordinary deviation
+T = TypeVar("T")
+# A column's limit is this multiple of this quantile of its deviations. For a normal column that is 6.6 standard
+# deviations, which no clean cell reaches, and up to a tenth of the cells can't move it.
+_LIMIT_MULTIPLE = 4.0
+_LIMIT_QUANTILE = 0.9
+NORMAL_LIMIT = _LIMIT_MULTIPLE * NormalDist().inv_cdf((1 + _LIMIT_QUANTILE) / 2)
+_QUANTILE_ROWS = 32768
+
+
+def _ordered(keep: Array, first: T, second: T) -> tuple[T, T]:
+    return jax.tree.map(partial(jnp.where, keep), (first, second), (second, first))
 
 
 @pytree
 class Scaler:
-    """(x − centre) / scale. In those units, cells beyond ±`reach` are wild."""
+    """(x − centre) / scale. In those units, cells beyond ±`limit` are outliers."""
 
     centre: Array
     scale: Array
-    reach: Array
+    limit: Array
 
     def __call__(self, x: Array) -> Array:
         return (x - self.centre) / self.scale
 
-    def clipped(self, x: Array) -> Array:
-        return jnp.minimum(jnp.maximum(self(x), -self.reach), self.reach)
+    def winsorized(self, x: Array) -> Array:
+        return jnp.minimum(jnp.maximum(self(x), -self.limit), self.limit)
 
     def in_own_units(self, *, centred: bool) -> "Scaler":
         one = jnp.ones_like(self.scale)
         return Scaler(centred * self.centre, one, one * jnp.inf)
+
+    def split(self, now: Array) -> tuple["Scaler", "Scaler"]:
+        """What to apply at once, and what is left to apply later: all of it `now`, or none."""
+        identity = Scaler(jnp.zeros_like(self.centre), jnp.ones_like(self.scale), self.limit)
+        return _ordered(now, self, identity)
 
 
 @pytree
@@ -41,54 +57,53 @@ class Labels:
     mean: Array
     spread: Array
 
+    def __call__(self, y: Array) -> Array:
+        return (y - self.mean) / self.spread
+
     def restore(self, scores: Array) -> Array:
         return self.mean + self.spread * scores
 
+    def split(self, now: Array) -> tuple["Labels", "Labels"]:
+        """As `Scaler.split`."""
+        return _ordered(now, self, Labels(jnp.zeros_like(self.mean), jnp.ones_like(self.spread)))
 
-def fit_labels(y: Array, shares: Array, *, real: bool) -> Labels:
+
+def fit_labels(y: Array, weights: Array, *, real: bool) -> Labels:
     """Each output is centred. They share one scale, so that the loss stays the caller's."""
     if not real:
         return Labels(jnp.zeros((), y.dtype), jnp.ones((), y.dtype))
-    anchor = take(y, jnp.argmax(shares))
-    mean = anchor + shares @ (y - anchor)
-    spread = safe_sqrt((shares @ (y - mean) ** 2).mean())
+    anchor = take(y, jnp.argmax(weights))  # so that equal labels have no spread at all
+    mean = anchor + weights @ (y - anchor)
+    spread = safe_sqrt((weights @ (y - mean) ** 2).mean())
     return Labels(mean, spread + (spread == 0))
 
 
-def fit_scaler(x: Array, shares: Array) -> Scaler:
-    """The weighted mean and standard deviation of each column without its outliers. Constant columns get scale 1."""
-    limits = jnp.finfo(x.dtype)
-    # In a small sample no cell can be many deviations out, so one that holds nine tenths of the variance is trimmed.
-    trimmed_beyond = jnp.minimum(_TRIMMED_BEYOND, jnp.sqrt(0.9 / (shares @ shares) + 1))
+def fit_scaler(x: Array, weights: Array) -> Scaler:
+    """The weighted mean and standard deviation of each winsorised column. Constant columns get scale 1.
 
-    def trim(_: int, state: Array) -> Array:
-        centre, _, _, cutoff = state
+    Cells that equal the median have no part in the limit, so a sparse column is judged by its other cells.
+    """
+    stride = -(-len(x) // _QUANTILE_ROWS)
+    some_x = x[::stride]
+    some_weights = weights[::stride, None]
+    median = jnp.nan_to_num(column_quantiles(some_x, some_weights, 0.5), neginf=0)
+    deviations = abs(some_x - median)
+    differs = deviations > 2 * jnp.finfo(x.dtype).eps * abs(median)
+    typical = column_quantiles(deviations, some_weights * differs, _LIMIT_QUANTILE)
+    varies = typical > 0
 
-        def kept(x: Array, shares: Array) -> Array:
-            return (shares[:, None] > 0) & (abs(x - centre) <= cutoff)
+    # In units of the typical deviation, squares can't overflow.
+    unit = jnp.where(varies, typical, abs(median) + 1)
+    limit = jnp.where(varies, _LIMIT_MULTIPLE, jnp.inf).astype(x.dtype)
 
-        def extremes(x: Array, shares: Array) -> Array:
-            return jnp.where(kept(x, shares), jnp.stack([x, -x]), -limits.max).max(axis=1)
+    def moments(x: Array, weights: Array) -> tuple[Array, Array]:
+        cells = jnp.minimum(jnp.maximum((x - median) / unit, -limit), limit) * (weights > 0)[:, None]
+        return weights @ cells, weights @ cells**2
 
-        # Measured from the largest kept cell, in units of their range, equal cells give 0 and squares can't overflow.
-        top, depth = each_block(extremes, *lax.stop_gradient((x, shares))).max(axis=0)
-        varies = top + depth > limits.tiny + 2 * limits.eps * abs(top)
-        span = lax.select(varies, top + depth, jnp.ones_like(top))
-
-        def sums(x: Array, shares: Array, about: Array | float, power: int) -> tuple[Array, Array]:
-            counted = kept(x, shares)
-            return shares @ counted, shares @ jnp.where(counted, (x - top) / span - about, 0) ** power
-
-        mass, total = sum_blocks(partial(sums, about=0, power=1), x, shares)
-        mean = total / mass
-        squares = sum_blocks(partial(sums, about=mean, power=2), x, shares)[1]
-        spread = jnp.sqrt(squares / mass + limits.eps**2)
-        scale, edge = span * spread, jnp.maximum(-mean, 1 + mean) / spread
-        found = jnp.stack([top + span * mean, scale, edge, trimmed_beyond * scale])
-        # A rare indicator is all outliers, and keeps its plain scale.
-        fallback = jnp.concatenate([lax.select(cutoff == jnp.inf, top, centre)[None], state[1:]])
-        return jnp.where(varies, found, fallback)
-
-    start = jnp.broadcast_to(np.array([[0], [1], [1], [np.inf]], x.dtype), (4, x.shape[1]))
-    centre, scale, edge, _ = lax.fori_loop(0, 1 + _TRIMMINGS, trim, start)
-    return Scaler(centre, scale, _REACH * edge)
+    mean, square = sum_blocks(moments, x, weights)
+    variance = square - mean**2
+    spread = safe_sqrt(variance * (varies | (variance > jnp.finfo(x.dtype).eps)))
+    scale = jnp.where(spread > 0, unit * spread, 1)
+    return Scaler(
+        median + unit * mean, scale, jnp.where(varies, safe_divide(_LIMIT_MULTIPLE + abs(mean), spread), jnp.inf)
+    )

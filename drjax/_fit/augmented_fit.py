@@ -5,30 +5,32 @@ With f = x·β + b, imputed labels g, and A(f) = f² / 2 for real labels or log(
     minimise  mean_target(A(f) − g f)  −  mean_source(w · (y − g) f)  +  penalty/2 · ‖β‖²
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from drjax import losses
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import class_indicators, normalized
 from drjax._base.blocks import sum_blocks
 from drjax._base.results import Info
+from drjax._base.sampling import Sample
 from drjax._base.scaling import Scaler, fit_labels, fit_scaler
+from drjax._fit.imputation import imputed_labels
 from drjax._fit.weighting import resolve_weights
 from drjax._inputs.arrays import pad
 from drjax._inputs.checks import count, limit_columns
 from drjax._inputs.model import Inputs
 from drjax._inputs.warnings import warn_unless_converged
-from drjax._outcome.model import class_chances, cross_fit
 from drjax._preprocessing.pair import Pair
 from drjax.learners._linear import Linear, LinearModel
+from drjax.learners._outcome import fit_in_place
 from drjax.learners._problem import score_shape
 from drjax.solvers._newton import newton
+from drjax.typing import Key, Labels, Rows, Scalar, Scores, Vector, WeightEstimator, WeightsLike
 
-Rows = tuple[Array, Array]
-_PULL = 1e-6  # on every standardised coefficient, so that the solution is unique
+_LEAST_PENALTY = 1e-6  # on every standardised coefficient, so that the solution is unique
 
 
 def _cumulant(scores: Array, classes: int | None) -> Array:
@@ -37,72 +39,70 @@ def _cumulant(scores: Array, classes: int | None) -> Array:
     return jax.nn.softplus(scores[:, 0]) if classes == 2 else jax.nn.logsumexp(scores, axis=1)
 
 
-def _impute(source: Rows, y: Array, x_target: Array, key: Array, classes: int | None) -> tuple[Array, Array]:
-    outcome, on_source = cross_fit(source[0], y, source[1], key, classes)
-    if classes is None:
-        return on_source, outcome(x_target)
-    on_source, on_target = (class_chances(own)[:, classes == 2 :] for own in (on_source, outcome(x_target)))
-    return on_source, on_target
+def _impute(source: Sample, x_target: Array, key: Array, classes: int | None) -> tuple[Array, Array]:
+    outcome, held_out = fit_in_place(source, key, classes)
+    return imputed_labels(held_out, classes), imputed_labels(outcome(x_target), classes)
 
 
 def _solve(
-    source: Rows,
-    y: Array,
-    ratio: Array,
-    target: Rows,
-    imputed: Rows | None,
+    source: Sample,
+    target: Sample,
+    imputed: tuple[Array, Array] | None,
     penalty: Array,
     origin: Array,
     key: Array,
     classes: int | None,
 ) -> tuple[Linear, Scaler, Info]:
-    shape, shares, target_shares = score_shape(y, classes)[1:], normalized(source[1] * ratio), normalized(target[1])
-    scaler, labels = fit_scaler(target[0], target_shares), fit_labels(y, shares, real=classes is None)
-    on_source, on_target = imputed or _impute(source, y, target[0], key, classes)
-    y = y if classes in (None, 2) else jax.nn.one_hot(y.astype(jnp.int32), classes, dtype=y.dtype)
-    y, on_source, on_target = (
-        (own.reshape(len(own), -1) - labels.mean) / labels.spread for own in (y, on_source, on_target)
-    )
+    weights = source.importance_weights
+    target_weights = normalized(target.weights)
+    scaler = fit_scaler(target.x, target_weights)
+    labels = fit_labels(source.y, weights, real=classes is None)
+    on_source, on_target = imputed or _impute(source, target.x, key, classes)
+    y = labels(class_indicators(source.y, classes))
+    on_source, on_target = (labels(values.reshape(len(values), -1)) for values in (on_source, on_target))
 
     def design(x: Array) -> Array:
         return jnp.concatenate([scaler(x), jnp.ones_like(x[:, :1])], axis=1)
 
-    pull = (design(target[0]).T * target_shares) @ on_target + (design(source[0]).T * shares) @ (y - on_source)
-    penalties = jnp.append(penalty / scaler.scale**2, 0)[:, None] + _PULL
+    # The objective's terms that are linear in f.
+    linear = (design(target.x).T * target_weights) @ on_target + (design(source.x).T * weights) @ (y - on_source)
+    penalties = jnp.append(penalty / scaler.scale**2, 0)[:, None] + _LEAST_PENALTY
 
     def evaluate(flat: Array) -> tuple[Array, Array, Array]:
-        def derivatives(function: Any) -> tuple[Array, Array, Array]:
-            return *jax.value_and_grad(function)(flat), jax.hessian(function)(flat)
+        def derivatives(function: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+            def of_flat(flat: Array) -> Array:
+                return function(flat.reshape(linear.shape))
 
-        def block(x: Array, shares: Array) -> tuple[Array, Array, Array]:
-            return derivatives(lambda flat: shares @ _cumulant(design(x) @ flat.reshape(pull.shape), classes))
+            return *jax.value_and_grad(of_flat)(flat), jax.hessian(of_flat)(flat)
 
-        rest = derivatives(
-            lambda flat: ((penalties * flat.reshape(pull.shape) / 2 - pull) * flat.reshape(pull.shape)).sum()
-        )
-        return jax.tree.map(jnp.add, sum_blocks(block, target[0], target_shares), rest)
+        def block(x: Array, weights: Array) -> tuple[Array, Array, Array]:
+            return derivatives(lambda coef: weights @ _cumulant(design(x) @ coef, classes))
 
-    solution, info = newton(evaluate, jnp.zeros(pull.size, pull.dtype))
-    solution = solution.reshape(-1, *shape)
-    coef, level = labels.spread * solution[:-1], labels.restore(solution[-1])
+        rest = derivatives(lambda coef: ((penalties * coef / 2 - linear) * coef).sum())
+        return jax.tree.map(jnp.add, sum_blocks(block, target.x, target_weights), rest)
+
+    solution, info = newton(evaluate, jnp.zeros(linear.size, linear.dtype))
+    solution = solution.reshape(-1, *score_shape(source.y, classes)[1:])
+    coef = labels.spread * solution[:-1]
+    level = labels.restore(solution[-1])
     return Linear(coef, level, level - (origin + scaler.centre) / scaler.scale @ coef), scaler, info
 
 
 def augmented_fit(
-    x: Any,
-    y: Any,
-    x_target: Any,
-    weights: Any = "auto",
-    penalty: Any = 1e-3,
+    x: Rows,
+    y: Labels,
+    x_target: Rows,
+    weights: str | WeightEstimator | WeightsLike = "auto",
+    penalty: Scalar = 1e-3,
     *,
     classes: int | None = None,
-    source_predictions: Any = None,
-    target_predictions: Any = None,
-    sample_weight: Any = None,
-    target_weight: Any = None,
-    mask: Any = None,
-    target_mask: Any = None,
-    key: Any = None,
+    source_predictions: Scores | None = None,
+    target_predictions: Scores | None = None,
+    sample_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    mask: Vector | None = None,
+    target_mask: Vector | None = None,
+    key: Key | None = None,
 ) -> LinearModel:
     """Fit a linear model to the target rows' imputed labels, plus the source's weighted held-out residuals.
 
@@ -144,13 +144,11 @@ def augmented_fit(
             imputed.append(pad(checks.finite(f"{side}_predictions", given, table.mask), len(padded[0]), dtype=dtype))
 
     ratio = checks.array("weights", resolve_weights(pair, weights, key)[0].values)
-    y, ratio, point = (
-        pad(y, len(source[0]), dtype=dtype),
-        pad(ratio, len(source[0]), dtype=dtype),
-        origin.point(source[0].shape[1]),
-    )
+    y, ratio = (pad(values, len(source[0]), dtype=dtype) for values in (y, ratio))
+    samples = Sample(source[0], source[1], y=y, ratio=ratio), Sample(*target)
+    point = origin.point(source[0].shape[1])
     function, scaler, info = checks.run(
-        _solve, source, y, ratio, target, tuple(imputed) or None, penalty, point, pair.key, classes=classes
+        _solve, *samples, tuple(imputed) or None, penalty, point, pair.key, classes=classes
     )
     warn_unless_converged("augmented_fit", info, "Raise the penalty, or flatten the weights.")
     return LinearModel(

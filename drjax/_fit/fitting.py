@@ -1,64 +1,61 @@
 """The one call that does everything."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from drjax._base.programs import run
 from drjax._base.pytrees import bind
-from drjax._fit.assembly import model_type
-from drjax._fit.imputation import Role
-from drjax._fit.reading import gather, read_folds
-from drjax._fit.recipe import Plan, make_plan, split_learner
-from drjax._fit.result import Fit
-from drjax._fit.selection import RULES
-from drjax._fit.stages import Settings, run_stages
+from drjax._fit.candidates import fit_candidates
+from drjax._fit.combination import Choices, combine
+from drjax._fit.functions import model_type
+from drjax._fit.learners import (
+    split_learner,
+)
+from drjax._fit.request import read_request
+from drjax._fit.result import Fit, report
+from drjax._fit.samples import prepare_samples, read_folds
+from drjax._fit.target_risk import risk_by_labels, risk_by_losses
 from drjax._fit.weighting import resolve_weights, uniform_weights
 from drjax._inputs.checks import choice, normal_quantile
-from drjax._inputs.model import Inputs, map_features
+from drjax._inputs.model import Inputs
 from drjax._inputs.options import is_built_in
-from drjax._inputs.tables import Origin, Table, find_origin
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
-from drjax._preprocessing.pair import Pair, pad_tables
-from drjax.learners._train import Setup
+from drjax._outcome.fitting import fit_outcome
+from drjax._preprocessing.pair import Pair
+from drjax.folds import FOLDS
+from drjax.inference._expectation import Question
+from drjax.losses import LossFunction
+from drjax.typing import Key, Labels, Learner, Network, Rows, Vector, WeightEstimator, WeightsLike
+
+T = TypeVar("T")
 
 
-def _mapped(pair: Pair, features: Any) -> tuple[Table, Table]:
-    if features is None:
-        return pair.source, pair.target
-    source, target = (
-        Table(pair.checks.finite(f"features({name})", map_features(features, own.x), own.mask), own.weight)
-        for name, own in (("x", pair.source), ("x_target", pair.target))
-    )
-    return source, target
-
-
-def _padded(pair: Pair, tables: tuple[Table, Table], plan: Plan, standardize: bool) -> tuple[Origin, list[Any]]:
-    if standardize and tables[0] is pair.source:
-        return pair.padded(own_width=plan.own_width, dense=plan.dense)
-    origin = find_origin(tables[0], pair.dtype, only_far=not standardize)
-    return origin, pad_tables(*tables, origin, plan.own_width, plan.dense)
+def _eagerly(stage: Callable[..., T], *args: Any, **options: Any) -> T:
+    return stage(*args, **options)
 
 
 def fit(
-    x: Any,
-    y: Any,
-    x_target: Any,
-    learner: Any = "ridge",
-    weights: Any = "auto",
-    key: Any = None,
+    x: Rows,
+    y: Labels,
+    x_target: Rows | None,
+    learner: str | Learner | Network = "ridge",
+    weights: str | WeightEstimator | WeightsLike = "auto",
+    key: Key | None = None,
     *,
     selection: str = "evidence",
-    penalties: Any = None,
-    correction_penalties: Any = None,
-    folds: Any = 5,
-    loss: Any = None,
+    penalties: Vector | None = None,
+    correction_penalties: Vector | None = None,
+    folds: int | Vector = FOLDS,
+    loss: str | LossFunction | None = None,
     level: float = 0.95,
-    sample_weight: Any = None,
-    target_weight: Any = None,
-    groups: Any = None,
-    mask: Any = None,
-    target_mask: Any = None,
+    sample_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    groups: Vector | None = None,
+    mask: Vector | None = None,
+    target_mask: Vector | None = None,
     standardize: bool = True,
     jit: bool = True,
     **options: Any,
@@ -77,11 +74,10 @@ def fit(
             the last two, a row may be an image or a sequence, which is left in its own units.
         weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
         key: A JAX key for folds and centres. None is a fixed key.
-        selection: "evidence" blends the unweighted model, its corrections and the weighted model, and keeps the first
-            if there is no shift or no overlap. It then refits ridge or logistic regression to the target rows' imputed
-            labels, unless you set the grids, another loss, `fit_intercept` or `standardize`. "reweighting" leaves that
-            refit out. "paper" takes the correction that is best in weighted cross-validation, or the weighted model if
-            m_eff ≥ 0.8 m.
+        selection: "evidence" blends the unweighted model, its corrections and the weighted model, as `aggregate` does.
+            It then refits ridge or logistic regression to the target rows' imputed labels, as `impute` does.
+            "reweighting" leaves that refit out. "paper" takes the correction that is best in weighted cross-validation,
+            or the weighted model if m_eff ≥ 0.8 m.
         penalties, correction_penalties: The grids of steps 1 and 3, from weak to strong, for standardised data.
         folds: A number of folds; masks from `drjax.folds`; or one fold number per row.
         loss: The loss that tunes the model and that `risk` estimates: a name from `drjax.losses`, or a function of
@@ -103,38 +99,53 @@ def fit(
     >>> print(f"slope {result.unweighted.coef[0]:z.0f} unweighted, {result.model.coef[0]:.0f} corrected")
     slope 0 unweighted, 2 corrected
     """
-    choice("selection", selection, RULES)
-    function, options = split_learner(learner, options)
-    features, quantile, no_target = options.pop("features", None), normal_quantile(level), x_target is None
+    choice("selection", selection, dict.fromkeys(("evidence", "reweighting", "paper")))
+    quantile = normal_quantile(level)
+    function, options, nonlinear = split_learner(learner, options, loss, selection)
+    features = options.pop("features", None)
     key = options.pop("key", key) if is_built_in(function) else key
+    no_target = x_target is None
     if no_target:
         x_target, target_mask, target_weight = x, mask, sample_weight
-    any_shape = has_own_network(options) or (callable(function) and not is_built_in(function))
+    any_shape = has_own_network(options) or not is_built_in(function)
     pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights, any_shape)
-    checks, dtype, kept = pair.checks, pair.dtype, pair.source.mask
-    folds, fold = read_folds(pair, folds, groups)
-    tables, y = _mapped(pair, features), checks.array("y", y)
-    setup = Setup(checks, dtype, pair.rows, tables[0].x.shape[1], pair.row_shape)
-    plan = make_plan(setup, function, options, (penalties, correction_penalties), loss, jit, (y, kept))
-    if plan.role is Role.IMPUTES and not (standardize and selection == "evidence"):
-        plan = plan._replace(role=Role.RISK_ONLY)
-    if plan.role is Role.PREDICTS and selection != "evidence":
-        raise ValueError(f'selection is {selection!r}, which has no meaning for learner="auto". Drop one of the two.')
-    y = setup.labels(y, kept, plan.classes, plan.check_labels)
+    folding = read_folds(pair, folds, groups)
+    grids = penalties, correction_penalties
+    request = read_request(pair, y, function, options, features, grids, loss, standardize=bool(standardize), jit=jit)
+    trained = request.learner
+    with_learner = run if trained.traceable else _eagerly
+
+    # Estimate the weights, and prepare the rows.
     found, overlap = uniform_weights(pair) if no_target else resolve_weights(pair, weights, key)
+    rows = request.tables, request.y, found.values, overlap, folding, trained.classes, request.standardize
+    source, target, preparation = prepare_samples(pair, *rows, source_is_target=no_target, mapped=features is not None)
+    labels = preparation.labels
 
-    # The cells of an image or a sequence share their unit.
-    scaled = bool(standardize) and not pair.row_shape, bool(standardize) and not plan.whole_labels
-    origin, padded = _padded(pair, tables, plan, scaled[0])
-    data, width = gather(pair, padded, y, found.values, fold), padded[0][0].shape[1]
-    shifted: Any = np.True_ if found.shifted is None else found.shifted
-    settings = Settings(folds, selection, quantile, scaled)
-    fitted, scaler, verdict = run_stages(plan, data, origin.point(width), overlap, shifted, settings)
-    fitted, verdict = checks.void((fitted, verdict))
+    # Cross-fit the candidates and the outcome model. Then aggregate them, and impute.
+    candidates = with_learner(fit_candidates, trained, source, labels, pair.key, folds=folding.number)
+    outcome = fit_outcome(source, trained.classes, folds=folding.held_together, all_rows=nonlinear)
+    question = Question.of(source, target, outcome, overlap, quantile)
+    choices = Choices(folding.number, selection, nonlinear, np.bool_(not no_target))
+    combined, on_target = with_learner(combine, trained, candidates, question, labels, pair.key, choices)
 
-    features, recipe = None if features is None else bind(features), plan.recipe
-    inputs = Inputs(origin, scaler, features, pair.width, pair.columns, recipe.traceable, pair.row_shape)
-    model, unweighted, weighted = (model_type(own)(own, inputs, info, None, recipe.loss) for own, info in fitted)
+    # Estimate the risk.
+    if trained.loss.power is None:
+        risks = risk_by_losses(question, combined.held_out, trained.loss, labels, folding.held_together)
+    else:
+        risks = run(risk_by_labels, question, combined.held_out, on_target, trained.loss, labels)
+
+    # Give it all back in the caller's units.
+    origin = request.origin.point(source.rows.x.shape[1])
+    shifted = np.True_ if found.shifted is None else found.shifted
+    functions, reported = with_learner(
+        report, trained, candidates, combined, source, preparation, origin, shifted, choices
+    )
+    functions, risks, reported = pair.checks.void((functions, risks, reported))
+    features = None if features is None else bind(features)
+    inputs = Inputs(
+        request.origin, preparation.scaler, features, pair.width, pair.columns, trained.traceable, pair.row_shape
+    )
+    model, unweighted, weighted = (model_type(part)(part, inputs, info, None, trained.loss) for part, info in functions)
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or call the learner on its own.")
     samples = {"x_source": pair.source.x, "x_target": pair.target.x, "target_weight": pair.target.weight}
-    return Fit(model, unweighted, weighted, found, *verdict, samples | {"key": pair.key}, pair.columns)
+    return Fit(model, unweighted, weighted, found, *risks, *reported, samples | {"key": pair.key}, pair.columns)

@@ -3,15 +3,22 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from drjax import losses
 from drjax._base.pytrees import pytree, static
-from drjax._base.results import Risk, Weights
+from drjax._base.results import Info, Risk, Weights
+from drjax._fit.aggregation import row_losses
+from drjax._fit.candidates import Candidates
+from drjax._fit.combination import Choices, Combined
+from drjax._fit.functions import finish_models
+from drjax._fit.learners import Function, Learner
 from drjax._inputs.arrays import is_traced
 from drjax._inputs.model import Model
 from drjax._inputs.tables import Columns
+from drjax._preprocessing.labelled import Preparation, Source
 from drjax._preprocessing.overlap import NO_OVERLAP
 from drjax.diagnostics import Diagnostics, diagnose, name_columns
 
@@ -26,10 +33,11 @@ class Selection:
         unweighted_penalty, weighted_penalty: The baselines' penalties, for standardised columns and labels.
         correction_penalties: The corrections' penalties.
         effective_sample_size, rows: m_eff and m.
-        unshifted: Whether the weights' estimator found no shift.
-        strays: How many source rows were left out for a cell far beyond all others, in the source and the target.
-        outcome_share: How far the outcome model counts beside the unweighted model, in the predictions if `nonlinear`,
+        unshifted: Whether the weights' estimator found no shift. It is only reported, and changes nothing.
+        strays: How many source rows were left out for an isolated far cell that their label contradicts.
+        outcome_share: How far the outcome model counts beside the linear model, in the predictions if `nonlinear`,
             and otherwise in the labels that were imputed on the target rows.
+        corrected: False if there was no target to correct for.
         rule: "evidence", "reweighting" or "paper".
         nonlinear: Whether the learner was "auto".
     """
@@ -44,6 +52,7 @@ class Selection:
     unshifted: Array
     strays: Array
     outcome_share: Array
+    corrected: Array
     rule: str = static()
     nonlinear: bool = static()
 
@@ -59,6 +68,40 @@ class HeldOutScores:
     index: Array
     mask: Array
     weights: Array
+
+
+def report(
+    learner: Learner,
+    candidates: Candidates,
+    model: Combined,
+    source: Source,
+    preparation: Preparation,
+    origin: Array,
+    shifted: Array,
+    choices: Choices,
+) -> tuple[list[tuple[Function, Info]], tuple[Selection, HeldOutScores]]:
+    """The three models' functions with their statuses, how the first was chosen, and its held-out scores."""
+    rows, subsample, labels = source.rows, source.subsample, preparation.labels
+    losses = row_losses(learner.loss, labels.restore(rows.y), labels.restore(candidates.held_out), rows.mask)
+    selection = Selection(
+        model.shares,
+        losses @ rows.importance_weights,
+        candidates.penalties[0],
+        candidates.penalties[1],
+        learner.correction_penalties,
+        preparation.effective_rows,
+        preparation.rows,
+        ~shifted,
+        preparation.strays.sum(),
+        model.outcome_share,
+        jnp.asarray(choices.has_target),
+        choices.selection,
+        choices.nonlinear,
+    )
+    scores = labels.restore(source.in_subsample(model.held_out))
+    weights = subsample.importance_weights * subsample.mask.sum(dtype=scores.dtype)
+    functions = finish_models(learner, candidates, model.function, model.shares, preparation, origin)
+    return functions, (selection, HeldOutScores(scores, subsample.index, subsample.mask, weights))
 
 
 @pytree
@@ -89,37 +132,16 @@ class Fit:
     @property
     def choice(self) -> str:
         """What was chosen and why, in one line."""
-        text, strays = self._reason(), int(self.selection.strays)
-        text += f" Left out {strays:,} source row(s) with a wild cell." if strays else ""
-        return text if self.weights.info.converged else f"{text} The weights' solver did not converge."
-
-    def _reason(self) -> str:
-        chosen, outside = jax.device_get((self.selection, self.weights.outside))
-        shares, risks = chosen.shares, chosen.risks
-        if shares.ndim > 1:
+        chosen, outside, converged = jax.device_get((self.selection, self.weights.outside, self.weights.info.converged))
+        if chosen.shares.ndim > 1:
             raise ValueError("This is a batch of fits. Pick one with jax.tree.map(lambda leaf: leaf[0], fits).")
-        rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
-        if chosen.nonlinear:
-            own = chosen.outcome_share
-            blend = f"Blended a linear model ({1 - own:.0%}) with the nonlinear outcome model ({own:.0%}), on {rows}."
-            return f"{blend} {outside:.0%} of the target has no overlap." if outside >= NO_OVERLAP else blend
-        if chosen.rule == "paper":
-            if shares[-1] == 1:
-                return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."
-            penalty = chosen.correction_penalties[shares.argmax() - 1]
-            return f"Corrected the unweighted model with penalty {penalty:.2g}, the best in cross-validation on {rows}."
-        if outside >= NO_OVERLAP:
-            return f"Kept the unweighted model: {outside:.0%} of the target has no overlap with the source."
-        if chosen.unshifted:
-            return "Kept the unweighted model: no shift was found."
-        gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
-        evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
-        imputed = f" Refitted it to the target's imputed labels ({chosen.outcome_share:.0%} from the outcome model)."
-        imputed = imputed if chosen.outcome_share > 0 else ""
-        return (
-            f"Blended the unweighted model ({shares[0]:.0%}), its corrections ({shares[1:-1].sum():.0%}) and the "
-            f"weighted model ({shares[-1]:.0%}): on {rows}, the best alternative {evidence}.{imputed}"
-        )
+        remarks = {
+            "The weights are near uniform, as no shift was found.": chosen.unshifted and chosen.corrected,
+            f"{outside:.0%} of the target has no overlap with the source.": outside >= NO_OVERLAP,
+            f"Left out {chosen.strays:,} source row(s) whose label contradicts a far cell.": chosen.strays,
+            "The weights' solver did not converge.": not converged,
+        }
+        return " ".join([_reason(chosen), *(remark for remark, applies in remarks.items() if applies)])
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -132,6 +154,29 @@ class Fit:
     def __str__(self) -> str:
         concrete = np.ndim(self.source_risk) == 0 and not is_traced(self.source_risk)
         return self.summary() if concrete else repr(self)
+
+
+def _reason(chosen: Selection) -> str:
+    shares, risks = chosen.shares, chosen.risks
+    rows = f"{chosen.effective_sample_size:,.0f} effective rows of {chosen.rows:,}"
+    if chosen.nonlinear:
+        share = chosen.outcome_share
+        return f"Blended a linear model ({1 - share:.0%}) with the nonlinear outcome model ({share:.0%}), on {rows}."
+    if not chosen.corrected:
+        return "Kept the unweighted model: no target was given."
+    if chosen.rule == "paper":
+        if shares[-1] == 1:
+            return f"Used the weighted model: the weights leave {rows}, so the prior isn't needed."
+        penalty = chosen.correction_penalties[shares.argmax() - 1]
+        return f"Corrected the unweighted model with penalty {penalty:.2g}, the best in cross-validation on {rows}."
+    gain = 1 - np.nanmin(risks[1:]) / max(risks[0], np.finfo(risks.dtype).tiny)
+    evidence = f"lowered the held-out loss by {gain:.1%}" if gain > 0 else "didn't lower the held-out loss"
+    imputed = f" Refitted it to the target's imputed labels ({chosen.outcome_share:.0%} from the outcome model)."
+    imputed = imputed if chosen.outcome_share > 0 else ""
+    return (
+        f"Blended the unweighted model ({shares[0]:.0%}), its corrections ({shares[1:-1].sum():.0%}) and the weighted "
+        f"model ({shares[-1]:.0%}): on {rows}, the best alternative {evidence}.{imputed}"
+    )
 
 
 def describe(fit: Fit, choice: str, diagnostics: Diagnostics | None) -> str:

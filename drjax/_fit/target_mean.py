@@ -1,77 +1,82 @@
 """The mean of a label over the target."""
 
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drjax._base.programs import run
 from drjax._base.results import Risk
-from drjax._fit.estimator import Modelled, Population, estimate_mean, share_interval, signed_interval
-from drjax._fit.imputation import Beliefs, model_labels
-from drjax._fit.reading import gather, read_folds
-from drjax._fit.trial import draw_trial
+from drjax._base.scaling import Labels
+from drjax._fit.samples import prepare_samples, read_folds
 from drjax._fit.weighting import resolve_weights
+from drjax._inputs.arrays import pad
 from drjax._inputs.checks import normal_quantile
+from drjax._outcome.fitting import fit_outcome
 from drjax._preprocessing.pair import Pair
+from drjax.folds import FOLDS
+from drjax.inference._expectation import Quantity, Question, limited_mean
+from drjax.inference._intervals import Range
+from drjax.typing import Key, Rows, Vector, WeightEstimator, WeightsLike
 
-_FOLDS = 5
+_OUTSIDE = 2.0  # outside the support, the mean label is uncertain by this many deviations of a line's residuals
 
 
-def model_population(
-    pair: Pair, y: Any, weights: Any, key: Any, groups: Any, classes: int | None, leading: int = 0
-) -> tuple[Population, Beliefs]:
-    """The weights and the outcome model, by the programs that `fit` runs too."""
-    folds = read_folds(pair, _FOLDS, groups)[0]
+def pose_question(
+    pair: Pair, y: Any, weights: Any, key: Any, groups: Any, level: float, classes: int | None, leading: int = 0
+) -> tuple[Question, Labels]:
+    """Estimate the weights and fit the outcome model. Also gives how the labels were standardised."""
+    quantile = normal_quantile(level)
+    folds = read_folds(pair, FOLDS, groups)
     found, overlap = resolve_weights(pair, weights, key)
-    data = gather(pair, pair.padded()[1], y, found.values)
-    trial, _, _, tally = run(draw_trial, data, folds=folds, standardize=(True, True), classes=classes)
-    beliefs = model_labels(trial, classes, True, None if groups is None else folds, leading)
-    return Population(trial, tally.target_rows, overlap), beliefs
+    source, target, preparation = prepare_samples(pair, pair.padded()[1], y, found.values, overlap, folds, classes)
+    outcome = fit_outcome(source, classes, folds=folds.held_together, leading=leading)
+    return Question.of(source, target, outcome, overlap, quantile), preparation.labels
 
 
-def _label_mean(population: Population, beliefs: Beliefs, quantile: Array) -> Risk:
-    rows, labels, belief = population.trial.rows, population.trial.labels, beliefs.everywhere
-    y = jnp.where(rows.mask, rows.y, rows.y[0])
-    low, high = y.min(), y.max()
-    # A label with two values is a yes or a no, whose mean lies between them.
-    binary = ((y == low) | (y == high)).all() & (high > low)
-    start, unit = binary * low, jnp.where(binary, high - low, 1)
-    expected = (belief.scores - start) / unit
-    modelled = Modelled(
-        (y - start) / unit,
-        jnp.where(binary, jnp.clip(expected, 0, 1), expected),
-        jnp.sqrt(belief.variance[:, 0]) / unit,
-    )
-    mean = estimate_mean(population, modelled, positive=False)
-    found = jax.tree.map(
-        partial(jnp.where, binary), *(own(population, mean, quantile) for own in (share_interval, signed_interval))
-    )
-    value, lower, upper = (labels.restore(start + unit * own) for own in (found.value, found.lower, found.upper))
-    return Risk(value, labels.spread * unit * found.stderr, lower, upper)
+def _label_range(y: Array) -> Range:
+    """A label with two values is a yes or a no, as is one that is all 0 or all 1. One whose least is 0 is an amount."""
+    no_events = (y == 0).all() | (y == 1).all()
+    low = jnp.where(no_events, 0, y.min())
+    high = jnp.where(no_events, 1, y.max())
+    two_values = ((y == low) | (y == high)).all() & (high > low)
+    return Range(jnp.where(two_values | (low == 0), low, -jnp.inf), jnp.where(two_values, high, jnp.inf))
+
+
+def _label_mean(question: Question, labels: Labels, y: Array) -> Risk:
+    """`y` are the caller's labels, as they were before they were standardised."""
+    rows = question.source.rows
+    y = jnp.where(rows.mask, y[rows.index], y[rows.index[rows.mask.argmax()]])
+    limits = _label_range(y)
+
+    def expected_label(latent: Array, _: Array) -> Array:
+        return jnp.clip(labels.restore(question.outcome.model.scores(latent)), *limits)
+
+    model = question.outcome.model
+    outside = _OUTSIDE * labels.spread * jnp.sqrt(model.posterior.noise + model.curved_variance)[0]
+    unused = y, question.target.rows.weights
+    return limited_mean(question, Quantity(y, expected_label, unused, (outside, outside), False), limits)
 
 
 def target_mean(
-    x: Any,
-    y: Any,
-    x_target: Any,
-    weights: Any = "auto",
-    key: Any = None,
+    x: Rows,
+    y: Vector,
+    x_target: Rows,
+    weights: str | WeightEstimator | WeightsLike = "auto",
+    key: Key | None = None,
     *,
     level: float = 0.95,
-    sample_weight: Any = None,
-    target_weight: Any = None,
-    groups: Any = None,
-    mask: Any = None,
-    target_mask: Any = None,
+    sample_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    groups: Vector | None = None,
+    mask: Vector | None = None,
+    target_mask: Vector | None = None,
 ) -> Risk:
     """The mean of a label over the target, with an interval.
 
     It is the outcome model's mean on the target plus the weighted mean of its held-out residuals, so it is consistent
     if either that model or the weights are right. The interval is for the population that the target's rows were drawn
-    from. Where the source doesn't cover the target, it is infinite, or for a label with two values runs between them.
+    from. Where the source doesn't cover the target, it is infinite. It stays between a label's two values if it
+    has only two, and above 0 if that is the least label.
 
     Args:
         y: One number for each source row. The mean of 0s and 1s is a proportion.
@@ -83,9 +88,8 @@ def target_mean(
     >>> print(abs(found.value - np.mean(x_target**2)) < 0.02)
     True
     """
-    quantile, pair = (
-        normal_quantile(level),
-        Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights),
-    )
-    y = pair.checks.real_labels(pair.checks.per_row("y", y, pair.rows), pair.rows, pair.source.mask, pair.dtype)
-    return pair.checks.run(_label_mean, *model_population(pair, y, weights, key, groups, None), quantile=quantile)
+    pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)
+    checks = pair.checks
+    y = checks.real_labels(checks.per_row("y", y, pair.rows), pair.rows, pair.source.mask, pair.dtype)
+    question, labels = pose_question(pair, y, weights, key, groups, level, None)
+    return checks.run(_label_mean, question, labels, pad(y, len(pair.padded()[1][0][0]), dtype=pair.dtype))

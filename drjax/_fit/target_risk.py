@@ -1,49 +1,86 @@
-"""A model's mean loss on the target, from a model of the labels or else of the losses themselves."""
+"""A model's mean loss on the target, by way of a model of the labels or else of the losses themselves."""
 
-from functools import partial
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drjax._base.programs import run
 from drjax._base.results import Risk
-from drjax._base.scaling import fit_labels
-from drjax._fit.estimator import Modelled, Population, estimate_mean, positive_interval, signed_interval
-from drjax._fit.imputation import model_outcome
-from drjax._fit.trial import Trial
-from drjax._outcome.model import Belief
+from drjax._base.scaling import Labels, fit_labels
+from drjax._outcome.fitting import fit_outcome
+from drjax._preprocessing.labelled import Source
+from drjax.inference._expectation import Quantity, Question, limited_mean
+from drjax.inference._intervals import Range
 from drjax.losses import Loss
 
 
-def _model_values(trial: Trial, values: Array, folds: int | None) -> Modelled:
-    """The outcome model of any real values."""
-    belief = model_outcome(trial, values, None, standardized=False, folds=folds).everywhere
-    return Modelled(values, belief.scores, jnp.sqrt(belief.variance[:, 0]))
+def _losses(source: Source, scores: Array, loss: Loss, labels: Labels) -> tuple[Array, Array]:
+    """The source's losses in units of their mean, so that squares neither overflow nor vanish; and that unit."""
+    rows = source.rows
+    losses = jnp.where(rows.mask, loss(labels.restore(rows.y), labels.restore(scores)), 0)
+    if loss.of_classes:
+        return losses, jnp.ones((), losses.dtype)
+    rounding = jnp.finfo(losses.dtype).eps ** 2 * (labels.spread * source.labels.spread) ** (loss.power or 0)
+    unit = abs(losses) @ rows.weights + rounding
+    return losses / unit, unit
 
 
-def target_risk(
-    population: Population, scores: Array, belief: Belief | None, loss: Loss, quantile: Array, folds: int | None
+def _loss_of_a_constant(source: Source, scores: Array, loss: Loss, labels: Labels) -> Array:
+    """The source's loss at the mean score, for all rows. Outside the support, a model may do no better than that."""
+    rows = source.rows
+    constant = jnp.broadcast_to(rows.weights @ scores, scores.shape)
+    losses = jnp.where(rows.mask, loss(labels.restore(rows.y), labels.restore(constant)), 0)
+    return abs(losses @ rows.weights)
+
+
+def _risk(question: Question, quantity: Quantity, loss: Loss, unit: Array) -> tuple[Risk, Array]:
+    never_negative = (quantity.values >= 0).all() if loss.is_callers_own else True
+    low = jnp.where(never_negative, 0, -jnp.inf).astype(unit.dtype)
+    found = limited_mean(question, quantity, Range(low, 1.0 if loss.counts_mistakes else jnp.inf))
+    return jax.tree.map(lambda part: unit * part, found), unit * question.source.rows.weights @ quantity.values
+
+
+def risk_by_labels(
+    question: Question, held_out: Array, on_target: Array, loss: Loss, labels: Labels
 ) -> tuple[Risk, Array]:
-    """The target's risk and the source's. `scores` and `belief` are of the held-out source rows, then the probes.
+    """The target's risk and the source's, of a model with these scores. The outcome model gives the expected losses."""
+    losses, unit = _losses(question.source, held_out, loss, labels)
 
-    A loss that needs its labels whole can't take those that the outcome model draws, so it has no use for a `belief`.
-    """
-    trial = population.trial
-    rows, labels, plain = trial.rows, trial.labels, trial.pilot.weights
-    losses = jnp.where(rows.mask, loss(labels.restore(rows.y), labels.restore(scores[: len(rows.y)])), 0)
-    # In units of the mean loss, so that squares neither overflow nor vanish.
-    spread = labels.spread * fit_labels(rows.y, plain, real=True).spread  # labels aren't always standardised
-    unit = 1 if loss.of_classes else abs(losses) @ plain + jnp.finfo(plain.dtype).eps ** 2 * spread ** (loss.power or 0)
-    positive = (losses >= 0).all() if loss.is_callers_own else True
-    if belief is None or loss.power is None:
-        modelled = _model_values(trial, losses / unit, folds)
-        modelled = modelled._replace(expected=jnp.maximum(modelled.expected, jnp.where(positive, 0, -jnp.inf)))
-    else:
-        expected = belief.expected_loss(lambda *own: loss(*map(labels.restore, own)) / unit, scores, loss.of_classes)
-        modelled = Modelled(losses / unit, *expected)
+    def expected_loss(latent: Array, scores: Array) -> Array:
+        return question.outcome.model.expected(lambda y: loss(labels.restore(y), labels.restore(scores)) / unit, latent)
 
-    mean = estimate_mean(population, modelled, positive)
-    found = positive_interval(population, mean, quantile, loss.of_classes, 1 if loss.counts_mistakes else jnp.inf)
-    if loss.is_callers_own:
-        found = jax.tree.map(partial(jnp.where, positive), found, signed_interval(population, mean, quantile))
-    return jax.tree.map(lambda own: unit * own, found), losses @ plain
+    outside = 0.0, _loss_of_a_constant(question.source, held_out, loss, labels) / unit
+    return _risk(question, Quantity(losses, expected_loss, (held_out, on_target), outside, True), loss, unit)
+
+
+def _with_losses_for_labels(source: Source, held_out: Array, loss: Loss, labels: Labels) -> tuple[Source, Array]:
+    losses, unit = _losses(source, held_out, loss, labels)
+    rows = replace(source.rows, y=losses)
+    subsample = replace(source.subsample, y=source.in_subsample(losses))
+    return Source(rows, subsample, source.scaler, fit_labels(losses, rows.weights, real=True)), unit
+
+
+def _mean_of_losses(question: Question, loss: Loss, unit: Array) -> tuple[Risk, Array]:
+    losses = question.source.rows.y
+    low = jnp.where((losses >= 0).all(), 0, -jnp.inf).astype(losses.dtype)
+
+    def expected_loss(latent: Array, _: Array) -> Array:
+        return jnp.maximum(question.outcome.model.scores(latent), low)
+
+    unused = losses, question.target.rows.weights
+    return _risk(
+        question, Quantity(losses, expected_loss, unused, (0.0, question.source.labels.spread), True), loss, unit
+    )
+
+
+def risk_by_losses(
+    question: Question, held_out: Array, loss: Loss, labels: Labels, folds: int | None
+) -> tuple[Risk, Array]:
+    """The same for a loss that needs its labels whole, and so can't take the normal ones of the outcome model."""
+    source, unit = run(_with_losses_for_labels, question.source, held_out, loss, labels)
+    outcome = fit_outcome(source, None, folds=folds, all_rows=False)
+    return run(
+        _mean_of_losses, Question.of(source, question.target, outcome, question.overlap, question.quantile), loss, unit
+    )

@@ -1,4 +1,4 @@
-"""The forms that `fit` and the estimators accept for their weights."""
+"""The forms that `fit`, the estimates and the estimators accept for their weights."""
 
 import inspect
 from dataclasses import replace
@@ -34,13 +34,13 @@ def _from_values(pair: Pair, values: Any, **fields: Any) -> Weights:
 def uniform_weights(pair: Pair) -> tuple[Weights, Overlap]:
     """For a source that is its own target."""
     found = _from_values(pair, ones(pair.source.x, pair.dtype), ratio=_UniformRatio(), shifted=np.False_)
-    return found, Overlap(found.outside, found.outside, found.outside)
+    return found, Overlap.complete(found.outside)
 
 
 def _call_own(function: Any, pair: Pair, key: Any) -> Any:
     """The caller's estimator gets what is needed of the masks, the rows' weights and the key."""
     accepted = inspect.signature(function).parameters
-    takes_any = any(own.kind is own.VAR_KEYWORD for own in accepted.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
     given = {"key": key} if key is not None and "key" in accepted else {}
     for side, table in (("source", pair.source), ("target", pair.target)):
         if table.weight is not None:
@@ -50,17 +50,17 @@ def _call_own(function: Any, pair: Pair, key: Any) -> Any:
                     f"weights is a function that takes no {name}, which these rows need. Add that keyword."
                 )
             given[name] = table.weight
-    return function(*(shape_rows(own.x, pair.row_shape) for own in (pair.source, pair.target)), **given)
+    return function(*(shape_rows(table.x, pair.row_shape) for table in (pair.source, pair.target)), **given)
 
 
 def resolve_weights(pair: Pair, given: Any, key: Any) -> tuple[Weights, Overlap]:
-    """The ratio of the target to the source as its own weights define it, and the overlap that the survey found."""
+    """The ratio of the target to the source as its own weights define it, and the overlap of the two."""
     if isinstance(given, str):
         given = choice("weights", given, methods_of(weights))
     function, options = bind(given).unpack() if callable(given) else (None, {})
     if is_built_in(function) and options.keys() <= set(own_options(function)):
-        found, survey = run_estimator(configure(function, pair, options), pair)
-        return found, survey.overlap
+        found, prepared = run_estimator(configure(function, pair, options), pair)
+        return found, prepared.overlap
 
     given = _call_own(given, pair, key) if callable(given) else given
     values = given.values if isinstance(given, Weights) else given

@@ -1,1 +1,1 @@
-"""The outcome model: a low-rank Gaussian process of the labels, with a linear, an additive and a smooth part."""
+"""The outcome model: a low-rank Gaussian process of the labels, with linear, additive and joint parts."""

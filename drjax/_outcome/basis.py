@@ -1,95 +1,111 @@
-"""The outcome model's features: a line, a sum of one-column Matérn kernels, a joint Matérn kernel, and a constant."""
+"""The outcome model's features. Its prior covariance, for standardised rows x and their winsorised cells z, is
 
-from typing import Any, NamedTuple
+    a₁ Σⱼ rⱼ xⱼ x′ⱼ  +  a₂ xᵀS⁻¹x′ / d  +  a₃ Σⱼ rⱼ k(|zⱼ − z′ⱼ|)  +  a₄ k(√Σⱼ rⱼ (zⱼ − z′ⱼ)²)  +  a₅
+
+The first part is a line. The second is Zellner's g-prior on it, with S the covariance of the d columns, which finds
+small differences of collinear ones. The kernel k is Matérn's 3/2, and r are the columns' relevances. Both kernels enter
+through Nyström features on the same centres (Rasmussen and Williams 2006, sections 4.2 and 8.3).
+"""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import safe_divide, safe_sqrt
+from drjax._base.pytrees import pytree, take
+from drjax._base.sampling import Sample
+from drjax.kernels._functions import matern_profile, squared_distances
+from drjax.solvers._axes import principal_axes, resolved
+from drjax.solvers._linalg import add_diagonal, regular_whitener
 
-CENTRES = 128
-KERNEL_COLUMNS = 128  # past which the kernels see only the most relevant
-_RATE = 3**0.5 / 2  # of Matérn 3/2 kernels whose length is two standard deviations
-KNEE = 3.0  # the kernels see a column's logarithm past this many standard deviations
-
-
-def bend(x: Array, knee: Array | float) -> Array:
-    """Unchanged up to the knee, and logarithmic past it."""
-    inside = jnp.minimum(jnp.maximum(x, -knee), knee)
-    return inside + lax.sign(x) * jnp.log1p(abs(x - inside))
-
-
-def _matern(distance: Array) -> Array:
-    return (1 + _RATE * distance) * jnp.exp(-_RATE * distance)
+PARTS = ("line", "whitened line", "additive", "joint", "constant")
+_LENGTH = 2.0  # of both kernels, in standard deviations
+_JITTER = 1e-3
 
 
-def _seen_columns(relevance: Array) -> tuple[Any, Array]:
-    """The columns that the kernels see, and their shares."""
-    if len(relevance) <= KERNEL_COLUMNS:
-        return slice(None), relevance
-    shares, columns = lax.top_k(relevance, KERNEL_COLUMNS)
-    return columns, normalized(shares)
+def kernels(z: Array, centres: Array, relevance: Array) -> Float[Array, "2 rows centres"]:
+    """The additive and the joint kernel."""
 
+    def add_column(total: Array, column: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        cells, centre_cells, weight = column
+        return total + weight * matern_profile(abs(cells[:, None] - centre_cells) / _LENGTH), None
 
-def kernels_at(z: Array, centres: Array, relevance: Array) -> tuple[Array, Array]:
-    """The additive and the joint kernel, stacked, and the distances behind the second."""
-
-    def add_column(totals: tuple[Array, Array], column: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
-        values, knots, share = column
-        gaps = values[:, None] - knots
-        return (totals[0] + share * _matern(abs(gaps)), totals[1] + share * gaps**2), None
-
-    columns, shares = _seen_columns(relevance)
     zeros = jnp.zeros((z.shape[0], len(centres)), z.dtype)
-    additive, squares = lax.scan(add_column, (zeros, zeros), (z.T[columns], centres.T[columns], shares))[0]
-    distances = jnp.sqrt(squares + 1e-12)
-    return jnp.stack([additive, _matern(distances)]), distances
+    additive, _ = lax.scan(add_column, zeros, (z.T, centres.T, relevance))
+    metric = safe_sqrt(relevance) / _LENGTH
+    distances = jnp.sqrt(squared_distances(z * metric, centres * metric) + 1e-12)
+    return jnp.stack([additive, matern_profile(distances)])
 
 
-class Basis(NamedTuple):
-    """The columns' `relevance` sums to 1. The line bends at `reach`, and `roots` whiten the kernels at the centres.
+def choose_centres(rows: Sample, count: int) -> Sample:
+    """Half are the first of the evenly spread `rows`. Each other one is the row farthest from all before it.
 
-    With more columns than rows, the line's features are its coordinates in the `span` of the rows.
+    So the bulk has centres, and so has a rare subgroup (Gonzalez 1985).
+    """
+    z, weights = lax.stop_gradient((rows.x, rows.weights))
+
+    def add_centre(distances: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+        chosen = jnp.where(step < first, step, jnp.argmax(weights * distances).astype(step.dtype))
+        new = (distances[chosen] > 0) & (weights[chosen] > 0)
+        return jnp.minimum(distances, ((z - z[chosen]) ** 2).sum(axis=1)), (chosen, new)
+
+    first = count // 2
+    count = min(count, len(z))
+    far = jnp.full_like(weights, jnp.finfo(z.dtype).max ** 0.5)
+    chosen, new = lax.scan(add_centre, far, jnp.arange(count, dtype=jnp.int32))[1]
+    return Sample(take(rows.x, chosen), safe_divide(new.astype(z.dtype), new.sum(dtype=z.dtype)), chosen)
+
+
+@pytree
+class Basis:
+    """A map from standardised rows to their features: the line's, the two kernels', and a constant.
+
+    Attributes:
+        limit: Where each column is winsorised.
+        axes: From a row to the line's features, which are its principal coordinates under the relevances.
+        whiteners: From each kernel at the `centres` to its Nyström features.
     """
 
-    centres: Array
-    relevance: Array
-    linear_scale: Array
-    reach: Array
-    roots: Array
-    span: Array | None = None
+    limit: Float[Array, " columns"]
+    relevance: Float[Array, " columns"]
+    axes: Float[Array, "columns axes"]
+    centres: Float[Array, "centres columns"]
+    whiteners: Float[Array, "2 centres centres"]
 
-    def __call__(self, x: Array, kernels: Array | None = None) -> tuple[Array, Array]:
-        """The features, and the prior variance that they miss at each row, of the line and of each kernel."""
-        kernels = kernels_at(bend(x, KNEE), self.centres, self.relevance)[0] if kernels is None else kernels
-        additive, joint = parts = kernels @ self.roots
-        line, missed = self.line(x), jnp.maximum(1 - (parts**2).sum(axis=2), 0)
-        seen = line if self.span is None else line @ self.span
-        beside = 0 * missed[0] if self.span is None else jnp.maximum((line**2).sum(axis=1) - (seen**2).sum(axis=1), 0)
-        return jnp.concatenate([seen, additive, joint, jnp.ones_like(x[:, :1])], 1), jnp.vstack([beside, missed]).T
+    def kernels(self, x: Array) -> Float[Array, "2 rows centres"]:
+        return kernels(jnp.minimum(jnp.maximum(x, -self.limit), self.limit), self.centres, self.relevance)
 
-    def line(self, x: Array) -> Array:
-        return bend(x, self.reach) * self.linear_scale
+    def __call__(self, x: Array) -> Float[Array, "rows features"]:
+        additive, joint = self.kernels(x) @ self.whiteners
+        return jnp.concatenate([x @ self.axes, additive, joint, jnp.ones_like(x[:, :1])], axis=1)
 
-    @property
-    def parts(self) -> np.ndarray:
-        """Which of the four parts each feature belongs to, as a table of zeros and ones."""
-        centres, columns = len(self.centres), (self.centres if self.span is None else self.span).shape[1]
-        return np.repeat(np.eye(4, dtype=self.centres.dtype), [columns, centres, centres, 1], axis=0)
+    def split(self, features: Array) -> list[Array]:
+        """Along the last axis: the line's, the additive kernel's, the joint kernel's, and the constant."""
+        return jnp.split(features, np.cumsum([self.axes.shape[1], len(self.centres), len(self.centres)]), axis=-1)
 
-    def steepness(self, coef: Array, distances: Array, kept: Array) -> Array:
-        """Along each column, the squared slopes of the functions with these `coef`, summed over the kept centres."""
-        centres = len(self.centres)
-        line, kernels = coef[:, : -2 * centres - 1], coef[:, -2 * centres - 1 : -1].reshape(-1, 2, centres)
-        slopes = ((line if self.span is None else line @ self.span.T) * self.linear_scale).T[:, None]
-        additive, joint = jnp.einsum("pkl,opl->pko", self.roots, kernels)
+    def combine(self, x: Array, coef: Float[Array, "outputs features"]) -> Float[Array, "rows outputs"]:
+        """`self(x) @ coef.T`, without forming the features."""
+        line, additive, joint, constant = self.split(coef)
+        duals = self.whiteners @ jnp.stack([additive.T, joint.T])
+        return x @ (self.axes @ line.T) + (self.kernels(x) @ duals).sum(axis=0) + constant.T
 
-        def total(slopes: Array, knots: Array, shares: Array) -> Array:
-            gaps = knots[:, :, None] - knots[:, None]
-            bends = (gaps * jnp.exp(-_RATE * abs(gaps))) @ additive + (gaps * jnp.exp(-_RATE * distances)) @ joint
-            return ((slopes - _RATE**2 * shares[:, None, None] * bends) ** 2).sum(axis=2) @ kept
 
-        columns, shares = _seen_columns(self.relevance)
-        straight = (slopes**2).sum(axis=(1, 2)) * kept.sum()
-        return straight.at[columns].set(total(slopes[columns], self.centres.T[columns], shares))
+def build_basis(rows: Sample, limit: Array, centres: Sample, relevance: Array, even: Array) -> tuple[Basis, Array]:
+    """The basis, and the loadings of the prior's `PARTS` on its features.
+
+    The line's relevances are halfway to the `even` ones, since a line can afford more columns than a kernel.
+    """
+    kept = centres.mask.astype(rows.x.dtype)
+    grams = kernels(centres.x, centres.x, relevance) * kept * kept[:, None]
+    whiteners = lax.map(lambda gram: regular_whitener(add_diagonal(gram, _JITTER)), grams) * kept
+
+    scale = safe_sqrt((relevance + even) / 2)
+    axes = principal_axes(rows.x * scale, rows.weights)
+    variances = rows.weights @ (rows.x * scale @ axes) ** 2
+    whitened = resolved(rows.x * scale, axes, rows.weights).astype(kept.dtype)
+    whitened = safe_divide(whitened, variances * whitened.sum())
+
+    sizes = len(variances), 0, len(kept), len(kept), 1
+    loadings = jnp.asarray(np.repeat(np.eye(len(PARTS)), sizes, axis=0), kept.dtype).at[: sizes[0], 1].set(whitened)
+    return Basis(limit, relevance, scale[:, None] * axes, centres.x, whiteners), loadings

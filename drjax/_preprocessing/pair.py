@@ -16,6 +16,8 @@ from drjax._inputs.warnings import OverlapWarning, warn
 from drjax._preprocessing.overlap import NO_OVERLAP, UNSEEN_SHARE, Overlap
 from drjax._preprocessing.samples import Prepared, prepare
 
+_NAMED_COLUMNS = 5
+
 
 class Pair:
     """Two checked tables with the same columns. `names` are the arguments', for error messages."""
@@ -108,9 +110,13 @@ def pad_tables(source: Table, target: Table, origin: Origin, own_width: bool, de
     """Small tables get one shape, so that the two row counts don't multiply the programs."""
     columns = source.x.shape[1] if own_width else padded_columns(source.x, target.x)
     shared = padded_rows(source.x, target.x)
-    together = shared <= COARSE_ROWS and not dense and all(isinstance(own.x, np.ndarray) for own in (source, target))
-    sizes = [(own, shared if together else padded_rows(own.x, dense=dense)) for own in (source, target)]
-    return [(origin.subtract(own, rows, columns), own.padded_weight(rows, origin.coarse.dtype)) for own, rows in sizes]
+    together = (
+        shared <= COARSE_ROWS and not dense and all(isinstance(table.x, np.ndarray) for table in (source, target))
+    )
+    sizes = [(table, shared if together else padded_rows(table.x, dense=dense)) for table in (source, target)]
+    return [
+        (origin.subtract(table, rows, columns), table.padded_weight(rows, origin.coarse.dtype)) for table, rows in sizes
+    ]
 
 
 def warn_about_overlap(overlap: Overlap, columns: Columns) -> None:
@@ -134,5 +140,22 @@ def warn_about_overlap(overlap: Overlap, columns: Columns) -> None:
         warn(
             f"Source and target overlap only in part: in {name(unseen)}, about {unseen.max():.0%} of the target has "
             "values unlike any in the source. The error there can't be estimated, so label some such rows.",
+            OverlapWarning,
+        )
+
+
+def warn_about_far_rows(counts: Numbers, overlap: Overlap, columns: Columns) -> None:
+    """`counts` are each column's far cells in the target. A lack of overlap has a warning of its own."""
+    if is_traced(counts, overlap):
+        return
+    counts, overlap = jax.device_get((counts, overlap))
+    if counts.any() and overlap.covered:
+        far = np.flatnonzero(counts)[:_NAMED_COLUMNS]
+        names = ", ".join(
+            f"{counts[column]:,} in column {int(column) if columns is None else columns[column]!r}" for column in far
+        )
+        warn(
+            f"Some of the target's cells lie far beyond the source: {names}. Their rows count in every average, and "
+            "widen its interval. If they are mistakes, correct them or leave those rows out.",
             OverlapWarning,
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import effective_rows, normalized
 from drjax._base.pytrees import pytree, take
 from drjax._base.sampling import SUBSAMPLE_ROWS, Draws, Sample, arrange, design_effect, join, thin
 from drjax._base.scaling import Scaler, fit_scaler
@@ -15,9 +15,9 @@ from drjax._preprocessing.overlap import Overlap, measure_overlap
 
 @pytree
 class Samples:
-    """What a weight estimator sees: all rows, and a pilot subsample of each side on which to choose settings.
+    """What a weight estimator sees: all rows, and a subsample of each side on which to choose settings.
 
-    The rows have been through the `scaler`, and wild cells pulled in to ±`reach`. `sizes` are the effective numbers of
+    The rows have been through the `scaler`, and are winsorised at ±`limit`. `sizes` are the effective numbers of
     source and target rows.
     """
 
@@ -29,8 +29,8 @@ class Samples:
     scaler: Scaler
 
     @property
-    def reach(self) -> Array:
-        return self.scaler.reach
+    def limit(self) -> Array:
+        return self.scaler.limit
 
     def heads(self, rows: int) -> tuple[Sample, Sample]:
         return self.source_subsample.head(rows), self.target_subsample.head(rows)
@@ -56,36 +56,38 @@ def prepare(
 ) -> Prepared:
     """Each sample is its rows and their weights, which average 1. The target is taken to be grouped like the source.
 
-    Among all the rows, cells are pulled in from `leeway` times as far out as in the pilots.
+    Among all the rows, cells are winsorised `leeway` times as far out as in the subsamples.
     """
-    picked = [thin(weights, draws) for _, weights in (source, target)]
+    drawn = [thin(weights, draws) for _, weights in (source, target)]
     parts = [
         x if len(x) <= SUBSAMPLE_ROWS else take(x, index)
-        for (x, _), (index, _) in zip((source, target), picked, strict=True)
+        for (x, _), (index, _) in zip((source, target), drawn, strict=True)
     ]
-    x, index, weights = (jnp.concatenate(pair) for pair in (parts, *zip(*picked, strict=True)))
+    x, index, weights = (jnp.concatenate(both) for both in (parts, *zip(*drawn, strict=True)))
     split = len(parts[0])
+    # Each subsample counts as its number of rows.
+    weights = jnp.concatenate([normalized(part) * (part > 0).sum(dtype=x.dtype) for _, part in drawn])
     standard = fit_scaler(x, normalized(weights))
-    scaler = replace(standard, reach=leeway * standard.reach) if standardize else standard.in_own_units(centred=centred)
+    scaler = replace(standard, limit=leeway * standard.limit) if standardize else standard.in_own_units(centred=centred)
 
-    z = standard.clipped(x)
+    z = standard.winsorized(x)
     order, weights = arrange(z, jnp.arange(len(x)) >= split, weights, draws, split)
-    sides = slice(split), slice(split, None)
-    z, index, shares = take(z, order), take(index, order), [normalized(weights[side]) for side in sides]
+    z, index = take((z, index), order)
     effect = jnp.ones((), x.dtype)
     if groups is not None:
-        effect = design_effect(z[:split], shares[0], take(groups, index[:split]), len(groups))
+        effect = design_effect(z[:split], normalized(weights[:split]), take(groups, index[:split]), len(groups))
 
-    def pilots(x: Array) -> list[Sample]:
-        return [Sample(x[side], own, index[side], effect) for side, own in zip(sides, shares, strict=True)]
+    def subsamples(x: Array) -> list[Sample]:
+        sides = slice(split), slice(split, None)
+        return [Sample(x[side], normalized(weights[side]), index[side], effect) for side in sides]
 
-    whole, whole_target = (Sample(scaler.clipped(x), normalized(weights)) for x, weights in (source, target))
-    near = pilots(z)
-    sizes = jnp.stack([pilot.size for pilot in near])
-    if max(len(whole.x), len(whole_target.x)) > SUBSAMPLE_ROWS:
-        sizes *= jnp.maximum(
-            jnp.stack([own.mask.sum(dtype=x.dtype) for own in (whole, whole_target)]) / SUBSAMPLE_ROWS, 1
-        )
-    overlap = measure_overlap(Sample(*source), standard, *near)
-    source_subsample, target_subsample = near if standardize else pilots(scaler(take(x, order)))
-    return Prepared(Samples(whole, whole_target, source_subsample, target_subsample, sizes, scaler), overlap)
+    whole = [Sample(scaler.winsorized(x), normalized(weights)) for x, weights in (source, target)]
+    winsorized = subsamples(z)
+    sizes = jnp.stack([subsample.size for subsample in winsorized])
+    for side, rows in enumerate(whole):
+        if len(rows.x) > SUBSAMPLE_ROWS:
+            # Copies lower the subsample's size in the same proportion as that of all the rows.
+            sizes = sizes.at[side].multiply(effective_rows(rows.weights) / effective_rows(normalized(drawn[side][1])))
+    overlap = measure_overlap(Sample(*source), standard, *winsorized)
+    source_subsample, target_subsample = winsorized if standardize else subsamples(scaler(take(x, order)))
+    return Prepared(Samples(whole[0], whole[1], source_subsample, target_subsample, sizes, scaler), overlap)

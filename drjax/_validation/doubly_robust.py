@@ -4,7 +4,8 @@ from typing import Any
 
 from drjax._base.pytrees import Bound, bind, pytree
 from drjax._networks.adapters import as_model
-from drjax._validation.callers import Learner, as_learner
+from drjax._validation.callers import as_learner
+from drjax.typing import Learner, Network
 
 
 @pytree
@@ -27,7 +28,7 @@ class _DoublyRobust:
         return as_model(self.second(x, y, weights=weights, prior=unweighted, mask=mask, **options))
 
 
-def doubly_robust(first: Learner, second: Learner) -> Learner:
+def doubly_robust(first: Learner | Network, second: Learner | Network) -> Learner:
     """A learner that fits `first` without weights, then `second` with weights and with that fit as its prior.
 
     The `penalty` and other keywords of a call go to `second`; fix those of `first` with `functools.partial`. Both

@@ -1,17 +1,17 @@
-"""The loop under cross-validation: fit without a fold and score its rows, for each fold and each setting."""
+"""Cross-fitting the caller's learner at each of some settings."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from drjax import losses
-from drjax._base.arithmetic import by_row, safe_divide
 from drjax._base.batching import map_in_memory, python_map
+from drjax._base.cross_fitting import cross_fit
 from drjax._base.pytrees import pytree, stack, take
 from drjax._base.results import Info, closed_form, worst
-from drjax._validation.callers import OnTables, status
+from drjax._validation.callers import CallersLearner, status
 from drjax.losses import Loss
 
 Grid = dict[str, Any]
@@ -19,49 +19,41 @@ Grid = dict[str, Any]
 
 @pytree
 class HeldOut:
-    """Per setting and row, averaged over the folds that hold the row out. `probed` is per fold, setting and probe."""
+    """Per setting and row, averaged over the folds that hold the row out. `on_target` is per fold, setting and row."""
 
     scores: Array
     losses: Array
     info: Info
-    probed: Array | None
+    on_target: Array | None
     loss: Loss
 
 
 def held_out(
-    learner: OnTables,
+    learner: CallersLearner,
     x: Array,
     y: Array,
     weights: Array,
     mask: Array,
     folds: Array,
-    probes: Array | None,
+    x_target: Array | None,
     grid: Grid,
     loss: str | losses.LossFunction | None,
-    traceable: bool = True,
 ) -> HeldOut:
     """`grid` maps the learner's keywords to one value per setting. An empty one is a single setting."""
 
-    def one_setting(held: Array, setting: Grid) -> HeldOut:
-        model = learner(x, y, mask=mask & ~held, weights=weights, **setting)
-        own = losses.of_model(model.model)
-        scored, scores = losses.get(loss or own, of_classes=own.of_classes), jnp.asarray(model(x))
-        info = status(model.model, closed_form(scores))
-        probed = None if probes is None else jnp.asarray(model(probes))
-        return HeldOut(
-            jnp.where(by_row(held, scores), scores, 0),
-            jnp.where(held, scored(y, scores), 0),
-            info,
-            probed,
-            jax.tree.map(jnp.asarray, scored),
-        )
+    def without(held: Array, _: None) -> tuple[Any, Any]:
+        def one_setting(setting: Grid) -> tuple[Any, Any]:
+            function = learner(x, y, mask=mask & ~held, weights=weights, **setting)
+            trained = losses.of_model(function.model)
+            scored = losses.get(loss or trained, of_classes=trained.of_classes)
+            scores = function(x)
+            on_target = None if x_target is None else function(x_target)
+            info = status(function.model, closed_form(scores))
+            return (scores, scored(y, scores)), (info, on_target, jax.tree.map(jnp.asarray, scored))
 
-    def fold(held: Array) -> HeldOut:
-        if not grid:
-            return stack([one_setting(held, {})])
-        return (map_in_memory if traceable else python_map)(lambda setting: one_setting(held, setting), grid)
+        each = map_in_memory if learner.traceable else python_map
+        per_row, per_fold = each(one_setting, grid) if grid else stack([one_setting({})])
+        return jax.tree.map(lambda values: values.swapaxes(0, 1), per_row), per_fold
 
-    found = lax.map(fold, folds) if traceable else python_map(fold, folds)
-    share = safe_divide(1, jnp.sum(folds, axis=0, dtype=found.losses.dtype))
-    scores = found.scores.sum(axis=0) * by_row(share, found.scores[0, 0])
-    return HeldOut(scores, found.losses.sum(axis=0) * share, worst(found.info), found.probed, take(found.loss, (0, 0)))
+    (scores, row_losses), (info, on_target, scored) = cross_fit(without, folds, traceable=learner.traceable)
+    return HeldOut(scores.swapaxes(0, 1), row_losses.T, worst(info), on_target, take(scored, (0, 0)))

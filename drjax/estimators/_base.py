@@ -56,18 +56,31 @@ def _counted(table: pd.DataFrame, weight: np.ndarray | None) -> pd.DataFrame:
     return table if weight is None else table[weight > 0]
 
 
-def _refuse_a_target_that_skipped_the_transformers(estimator: BaseEstimator) -> None:
-    """Nothing in the rows shows it, so this looks for a `Pipeline` among the callers."""
+def _skips_transformers(pipeline: Pipeline, params: dict[str, Any], X_target: Any) -> bool:
+    """Whether the `params` of the pipeline's `fit` hand a raw target to a step that comes after a transformer."""
+    transformers = [name for name, step in pipeline.steps[:-1] if step not in (None, "passthrough")]
+    if not transformers or isinstance(pipeline, ShiftPipeline):
+        return False
+    return any(
+        (value is X_target or name.rpartition("__")[2] == "X_target")
+        and name not in (pipeline.transform_input or ())
+        and not name.startswith(f"{transformers[0]}__")
+        for name, value in params.items()
+    )
+
+
+def _refuse_a_target_that_skipped_the_transformers(estimator: BaseEstimator, X_target: Any) -> None:
+    """Nothing in the rows shows it, so this looks among the callers for a `Pipeline` that was given the target."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        pipeline = frame.f_locals.get("self") if frame.f_code.co_name == "fit" else None
-        if isinstance(pipeline, Pipeline) and not isinstance(pipeline, ShiftPipeline):
-            transforms = any(step not in (None, "passthrough") for _, step in pipeline.steps[:-1])
-            if transforms and "X_target" not in (pipeline.transform_input or ()):
-                raise ValueError(
-                    f"X_target reached {type(estimator).__name__} without going through its Pipeline's transformers. "
-                    'Use drjax.estimators.ShiftPipeline, or metadata routing with transform_input=["X_target"].'
-                )
+        names = frame.f_locals if frame.f_code.co_name in ("fit", "fit_transform", "fit_predict") else {}
+        if isinstance(names.get("self"), Pipeline) and _skips_transformers(
+            names["self"], names.get("params", {}), X_target
+        ):
+            raise ValueError(
+                f"X_target reached {type(estimator).__name__} without going through its Pipeline's transformers. "
+                'Use drjax.estimators.ShiftPipeline, or metadata routing with transform_input=["X_target"].'
+            )
 
 
 class ShiftEstimator(BaseEstimator):
@@ -85,7 +98,7 @@ class ShiftEstimator(BaseEstimator):
         if not isinstance(self.weights, str) and not callable(self.weights):
             raise ValueError("weights must be a name from drjax.weights or a function. Pass an array as sample_weight.")
         if X_target is not None:
-            _refuse_a_target_that_skipped_the_transformers(self)
+            _refuse_a_target_that_skipped_the_transformers(self, X_target)
         elif target_weight is not None:
             raise ValueError("target_weight has no rows to weigh. Also pass X_target.")
         X = _as_table(X)

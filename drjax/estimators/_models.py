@@ -87,8 +87,6 @@ class _DoublyRobust(ShiftEstimator):
         self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk
         self.result_ = dataclasses.replace(result, samples={}, risk=self.risk_)
         self.choice_ = result.choice
-        if x_target is None:
-            self.choice_ = self.choice_.replace("no shift was found", "no target was given")
         counted = np.asarray(x) if sample_weight is None else np.asarray(x)[sample_weight > 0]
         margin = _FAR_CELLS * np.ptp(counted, axis=0)
         self._limits = counted.min(axis=0) - margin, counted.max(axis=0) + margin

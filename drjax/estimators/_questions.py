@@ -7,27 +7,31 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 from sklearn import metrics
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_consistent_length
 
 from drjax import losses
-from drjax._base.pytrees import bind, pytree
+from drjax._base.pytrees import pytree
 from drjax._base.results import Risk
+from drjax._base.scaling import Labels as LabelUnits
 from drjax._fit import scores
 from drjax._fit import target_mean as means
 from drjax._inputs.arrays import pad
-from drjax._inputs.checks import choice, normal_quantile
+from drjax._inputs.checks import choice
 from drjax._inputs.tables import align_columns, column_names
 from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._labels import far_offset, read_classes
 from drjax.estimators._predictions import Predictions
+from drjax.inference._expectation import Question
+from drjax.typing import Labels, RandomState, Rows, Scores, Vector, WeightEstimator
 
 
 @pytree
 class Score(Risk):
     """A `Risk` for a model's score on the target, with its plain score on the `source` rows."""
 
-    source: Any
+    source: float
 
 
 class _Reader(ShiftEstimator):
@@ -49,119 +53,140 @@ def _limits(found: Risk, samples: Samples, unknown: tuple[float, float]) -> tupl
 
 
 def target_mean(
-    X: Any,
-    y: Any,
-    X_target: Any,
+    X: Rows,
+    y: Labels,
+    X_target: Rows,
     *,
-    sample_weight: Any = None,
-    target_weight: Any = None,
-    groups: Any = None,
-    weights: Any = "auto",
+    sample_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    groups: Vector | None = None,
+    weights: str | WeightEstimator = "auto",
     level: float = 0.95,
-    random_state: Any = None,
+    random_state: RandomState | None = None,
 ) -> Risk:
     """`drjax.target_mean` for frames as they come, with text, dates and missing cells. Booleans give a proportion."""
     reader = _Reader(weights, random_state)
     samples = reader.read(X, y, X_target, sample_weight, target_weight)
-    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    offset, own = (
-        float(np.mean(far_offset(y, samples.sample_weight))),
-        {"sample_weight": samples.sample_weight, "target_weight": samples.target_weight},
-    )
+    labels = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    offset = float(np.mean(far_offset(labels, samples.sample_weight)))
     found = means.target_mean(
-        samples.x, y - offset, samples.x_target, weights, reader._key(), level=level, groups=groups, **own
+        samples.x,
+        labels - offset,
+        samples.x_target,
+        weights,
+        reader._key(),
+        level=level,
+        sample_weight=samples.sample_weight,
+        target_weight=samples.target_weight,
+        groups=groups,
     )
-    values = np.unique(y - offset)
+    values = np.unique(labels - offset)
     value, stderr, lower, upper = _limits(found, samples, tuple(values) if len(values) == 2 else (-np.inf, np.inf))
     return Risk(value + offset, stderr, lower + offset, upper + offset)
 
 
-def _log_losses(said: Predictions) -> np.ndarray:
-    return -np.log(np.maximum(said.needed_chances(), np.finfo(float).eps))
+def _log_losses(predicted: Predictions) -> np.ndarray:
+    return -np.log(np.maximum(predicted.needed_chances(), np.finfo(float).eps))
 
 
-def _brier(said: Predictions) -> np.ndarray:
+def _brier(predicted: Predictions) -> np.ndarray:
     """As in scikit-learn, it is halved for two classes."""
-    chances = said.needed_chances()
+    chances = predicted.needed_chances()
     return ((chances**2).sum(axis=1, keepdims=True) - 2 * chances + 1) / (2 if chances.shape[1] == 2 else 1)
 
 
 _REGRESSION = {"squared_error": "squared", "absolute_error": "absolute"}
 # Each row's value were it of each class, the estimate that takes those, and the largest score.
 _CLASSES: dict[str, tuple[Callable[[Predictions], np.ndarray], Callable[..., Risk], float]] = {
-    "accuracy": (lambda own: 1.0 * own.named, scores.accuracy, 1.0),
-    "log_loss": (_log_losses, bind(scores.class_loss, ceiling=np.inf), np.inf),
-    "brier": (_brier, bind(scores.class_loss, ceiling=2.0), 2.0),
-    "roc_auc": (lambda own: 1.0 * own.confidence, scores.area_under_curve, 1.0),
+    "accuracy": (lambda predicted: 1.0 * predicted.named, scores.class_score, 1.0),
+    "log_loss": (_log_losses, scores.class_score, np.inf),
+    "brier": (_brier, scores.class_score, 2.0),
+    "roc_auc": (lambda predicted: 1.0 * predicted.confidence, scores.area_under_curve, 1.0),
 }
 _OTHER_NAMES = {"mean_squared_error": "squared_error", "mean_absolute_error": "absolute_error", "brier_score": "brier"}
 
 
-class _Question(NamedTuple):
+class _Request(NamedTuple):
     samples: Samples
     weights: Any
     key: Any
     groups: Any
-    quantile: float
+    level: float
 
     def pair(self, scores: list[np.ndarray]) -> Pair:
         """The model's own scores lead the columns: they are the best single guide to the labels."""
-        if not all(np.isfinite(own).all() for own in scores):
+        if not all(np.isfinite(table).all() for table in scores):
             raise ValueError("fitted gave NaN or infinite predictions. Drop or impute those rows.")
         x, x_target, sample_weight, target_weight, _ = self.samples
         names = [f"the model's score {index + 1}" for index in range(scores[0].shape[1])]
         columns = pd.Index([*names, *(column_names("X", x) or range(x.shape[1]))], object)
-        x, x_target = (pd.DataFrame(np.hstack(own), columns=columns) for own in zip(scores, (x, x_target), strict=True))
+        x, x_target = (
+            pd.DataFrame(np.hstack(side), columns=columns) for side in zip(scores, (x, x_target), strict=True)
+        )
         return Pair.labelled(x, x_target, None, None, sample_weight, target_weight, self.key, None)
 
-    def answer(self, core: Callable[..., Risk], pair: Pair, y: Any, extra: Any, *outcome: Any) -> Risk:
-        modelled = means.model_population(pair, y, self.weights, self.key, self.groups, *outcome)
-        return pair.checks.run(core, *modelled, extra, quantile=self.quantile)
+    def pose(self, pair: Pair, y: np.ndarray, classes: int | None, leading: int) -> tuple[Question, LabelUnits]:
+        return means.pose_question(pair, y, self.weights, self.key, self.groups, self.level, classes, leading)
 
 
-def _regressors_score(question: _Question, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
-    y, loss = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), losses.get(_REGRESSION[metric])
-    predicted = [np.asarray(getattr(fitted, "predict", fitted)(own), float).reshape(len(own), -1) for own in tables]
+def _padded(pair: Pair, tables: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """One table for the source and one for the target, to as many rows as those are padded to."""
+    return tuple(pad(table, len(x), dtype=pair.dtype) for table, (x, _) in zip(tables, pair.padded()[1], strict=True))
+
+
+def _regressors_score(request: _Request, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
+    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    loss = losses.get(_REGRESSION[metric])
+    predict = getattr(fitted, "predict", fitted)
+    predicted = [np.asarray(predict(table), float).reshape(len(table), -1) for table in tables]
     if y.size != predicted[0].size:
         raise ValueError(f"y has shape {y.shape}, but fitted predicts {predicted[0].shape}. Pass one label for each.")
-    residuals, pair = y.reshape(predicted[0].shape) - predicted[0], question.pair(predicted)
-    source = np.average((np.abs(residuals) ** (loss.power or 1)).mean(axis=1), weights=question.samples.sample_weight)
-    labels = residuals[:, 0] if residuals.shape[1] == 1 else residuals
-    found = question.answer(scores.regression_score, pair, labels, loss, None)
-    return Score(*_limits(found, question.samples, (0.0, np.inf)), float(source))
+    residuals = y.reshape(predicted[0].shape) - predicted[0]
+    source = np.average((np.abs(residuals) ** (loss.power or 1)).mean(axis=1), weights=request.samples.sample_weight)
+    pair = request.pair(predicted)
+    shape = residuals.shape[1:] if residuals.shape[1] > 1 else ()
+    # Neither loss depends on the labels' offset, whose digits float32 might lack.
+    offset = np.average(predicted[0], axis=0, weights=request.samples.sample_weight)
+    y, *predicted = ((table - offset).reshape(len(table), *shape) for table in (y.reshape(residuals.shape), *predicted))
+    question, units = request.pose(pair, y, None, residuals.shape[1])
+    found = pair.checks.run(scores.regression_score, question, _padded(pair, predicted), loss, units)
+    return Score(*_limits(found, request.samples, (0.0, np.inf)), float(source))
 
 
-def _classifiers_score(question: _Question, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
-    (classes, codes), (values_of, core, largest) = read_classes(y, getattr(fitted, "classes_", None)), _CLASSES[metric]
-    said, own_weights = [Predictions(fitted, own, classes) for own in tables], question.samples.sample_weight
-    values, columns = [values_of(own) for own in said], [own.columns() for own in said]
-    pair, members = question.pair(columns), codes[:, None] == np.arange(len(classes))
+def _classifiers_score(request: _Request, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
+    classes, codes = read_classes(y, getattr(fitted, "classes_", None))
+    values_of, core, largest = _CLASSES[metric]
+    predicted = [Predictions(fitted, table, classes) for table in tables]
+    values = [values_of(side) for side in predicted]
+    columns = [side.columns() for side in predicted]
+    pair = request.pair(columns)
+    members = codes[:, None] == np.arange(len(classes))
     if metric != "roc_auc":
-        source = np.average(values[0][members], weights=own_weights)
+        source = np.average(values[0][members], weights=request.samples.sample_weight)
     elif members.any(axis=0).all():
-        source = metrics.roc_auc_score(members, values[0], sample_weight=own_weights)
+        source = metrics.roc_auc_score(members, values[0], sample_weight=request.samples.sample_weight)
         # Ranks keep apart the probabilities that float32 would round to 1.
         values = np.split(rankdata(np.concatenate(values), "dense", axis=0), [len(codes)])
     else:
         raise ValueError("y lacks some of the model's classes, so their areas are undefined. Pass rows of every class.")
-    padded = tuple(pad(own, len(x), dtype=pair.dtype) for own, (x, _) in zip(values, pair.padded()[1], strict=True))
-    found = question.answer(core, pair, codes, padded, len(classes), columns[0].shape[1])
-    return Score(*_limits(found, question.samples, (0.0, largest)), float(source))
+    question, _ = request.pose(pair, codes, len(classes), columns[0].shape[1])
+    found = pair.checks.run(core, question, _padded(pair, values), largest=largest)
+    return Score(*_limits(found, request.samples, (0.0, largest)), float(source))
 
 
 def evaluate(
-    fitted: Any,
-    X: Any,
-    y: Any,
-    X_target: Any,
+    fitted: BaseEstimator | Callable[..., Scores],
+    X: Rows,
+    y: Labels,
+    X_target: Rows,
     metric: str | None = None,
     *,
-    sample_weight: Any = None,
-    target_weight: Any = None,
-    groups: Any = None,
-    weights: Any = "auto",
+    sample_weight: Vector | None = None,
+    target_weight: Vector | None = None,
+    groups: Vector | None = None,
+    weights: str | WeightEstimator = "auto",
     level: float = 0.95,
-    random_state: Any = None,
+    random_state: RandomState | None = None,
 ) -> Score:
     """How a fitted model will score on the target's rows, from labelled source rows that it wasn't trained on.
 
@@ -191,6 +216,6 @@ def evaluate(
         )
     reader = _Reader(weights, random_state)
     samples = reader.read(X, y, X_target, sample_weight, target_weight)
-    question = _Question(samples, weights, reader._key(), groups, normal_quantile(level))
+    request = _Request(samples, weights, reader._key(), groups, level)
     tables = X, align_columns("X_target", X_target, column_names("X", X))
-    return (_regressors_score if metric in _REGRESSION else _classifiers_score)(question, fitted, tables, y, metric)
+    return (_regressors_score if metric in _REGRESSION else _classifiers_score)(request, fitted, tables, y, metric)

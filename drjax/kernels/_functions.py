@@ -40,12 +40,18 @@ def unit_gaussian(x: Array, y: Array) -> Array:
     return jnp.exp(log_gaussian(x, y))
 
 
+def matern_profile(distance: Array, order: int = 1) -> Array:
+    """The Matérn kernel of smoothness `order` + ½, as a function of the distance in length scales."""
+    coefficients = choice("order", order, _MATERN_POLYNOMIALS)
+    scaled = (2 * order + 1) ** 0.5 * distance
+    return sum(coefficient * scaled**power for power, coefficient in enumerate(coefficients)) * jnp.exp(-scaled)
+
+
 def _unit_matern(x: Array, y: Array, order: int = 1) -> Array:
     """P(s) exp(−s), where s = √(2ν) ‖x − y‖ and ν = order + ½ (Rasmussen and Williams 2006, section 4.2).
 
     P(s) is 1, 1 + s, or 1 + s + s² / 3, for order 0, 1 or 2.
     """
-    coefficients = choice("order", order, _MATERN_POLYNOMIALS)
 
     # The square root would magnify the rounding error of `squared_distances` near zero.
     def add_column(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
@@ -53,8 +59,7 @@ def _unit_matern(x: Array, y: Array, order: int = 1) -> Array:
 
     zeros = jnp.zeros((x.shape[0], len(y)), x.dtype)
     squares, _ = lax.scan(add_column, zeros, (x.T, y.T), unroll=min(8, x.shape[1]))
-    scaled = safe_sqrt((2 * order + 1) * squares)
-    return sum(coefficient * scaled**power for power, coefficient in enumerate(coefficients)) * jnp.exp(-scaled)
+    return matern_profile(safe_sqrt(squares), order)
 
 
 def _unit_laplacian(x: Array, y: Array) -> Array:

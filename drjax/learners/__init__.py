@@ -15,6 +15,7 @@ from drjax.learners._kernel_ridge import kernel_ridge
 from drjax.learners._linear import LinearModel
 from drjax.learners._logistic import logistic
 from drjax.learners._mlp import NetworkModel, mlp
+from drjax.learners._outcome import OutcomeModel, outcome
 from drjax.learners._ridge import ridge, ridge_path
 from drjax.learners._svm import svm
 from drjax.learners._tree import tree
@@ -23,11 +24,13 @@ __all__ = [
     "GaussianProcess",
     "LinearModel",
     "NetworkModel",
+    "OutcomeModel",
     "gaussian_process",
     "glm",
     "kernel_ridge",
     "logistic",
     "mlp",
+    "outcome",
     "ridge",
     "ridge_path",
     "svm",

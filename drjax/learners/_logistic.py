@@ -26,30 +26,29 @@ _TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
 def _binary_terms(
     coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
 ) -> tuple[Array, Array, Array]:
-    """With signs sᵢ = ±1, costs cᵢ and the other label's probability qᵢ = σ(−sᵢ fᵢ), where fᵢ = xᵢ·β + offsetᵢ:
+    """With labels yᵢ from 0 to 1, costs cᵢ and probabilities pᵢ = sigmoid(xᵢ·β + offsetᵢ):
 
-    value = Σ cᵢ log(1 + exp(−sᵢ fᵢ)),  gradient = −Σ cᵢ sᵢ qᵢ xᵢ,  Hessian = Σ cᵢ qᵢ (1 − qᵢ) xᵢ xᵢᵀ.
+    value = −Σ cᵢ (yᵢ log pᵢ + (1 − yᵢ) log(1 − pᵢ)),  gradient = Σ cᵢ (pᵢ − yᵢ) xᵢ,  Hessian = Σ cᵢ pᵢ (1 − pᵢ) xᵢ xᵢᵀ.
     """
-    signs = 2 * y - 1
-    margins = signs * (rows @ coef + offset)
-    wrong = jax.nn.sigmoid(-margins)
-    curvature = wrong * jax.nn.sigmoid(margins) + 1e-12
-    value = costs @ jax.nn.softplus(-margins)
-    gradient = -(costs * signs * wrong) @ rows
-    return value, gradient, gram(rows, costs * curvature)
+    logits = rows @ coef + offset
+    positive = jax.nn.sigmoid(logits)
+    negative = jax.nn.sigmoid(-logits)  # 1 − p would lose its digits
+    value = costs @ (jax.nn.softplus(-abs(logits)) + jnp.where(logits > 0, 1 - y, -y) * logits)
+    gradient = (costs * ((1 - y) * positive - y * negative)) @ rows
+    return value, gradient, gram(rows, costs * (positive * negative + 1e-12))
 
 
 def _multinomial_terms(
     coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
 ) -> tuple[Array, Array, Array]:
-    """With costs cᵢ, one-hot labels eᵢ and probabilities pᵢ = softmax(Bᵀxᵢ + offsetᵢ):
+    """With costs cᵢ, one-hot or imputed labels eᵢ and probabilities pᵢ = softmax(Bᵀxᵢ + offsetᵢ):
 
     value = −Σ cᵢ eᵢ·log pᵢ,  gradient = Σ cᵢ xᵢ ⊗ (pᵢ − eᵢ),  Hessian = Σ cᵢ xᵢ xᵢᵀ ⊗ (diag pᵢ − pᵢ pᵢᵀ).
     """
     classes = offset.shape[1]
     log_probabilities = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
     probabilities = jnp.exp(log_probabilities)
-    one_hot = y[:, None] == jnp.arange(classes)
+    one_hot = y if y.ndim == 2 else y[:, None] == jnp.arange(classes)
     kronecker = (rows[:, :, None] * probabilities[:, None, :]).reshape(len(rows), -1)  # xᵢ ⊗ pᵢ
     same_class = jnp.tile(jnp.eye(classes, dtype=rows.dtype), (rows.shape[1], 1))
     within_class = (kronecker.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]

@@ -76,6 +76,8 @@ class Centring(Enum):
 
 
 LINEAR_GRIDS = np.logspace(-5, 2, 15), np.logspace(-4, 0.5, 10)
+# The two weakest penalties are for a small difference between nearly collinear columns.
+RIDGE_GRIDS = np.append([1e-9, 1e-7], LINEAR_GRIDS[0]), LINEAR_GRIDS[1]
 KERNEL_GRIDS = np.logspace(-7, 0, 11), np.logspace(-6, 0, 9)
 
 

@@ -21,7 +21,7 @@ from drjax._base.results import Info, closed_form
 from drjax._inputs.checks import limit_columns
 from drjax._inputs.options import configured_by
 from drjax.learners._linear import Design, Linear, LinearModel, in_smaller_dimension
-from drjax.learners._problem import LINEAR_GRIDS, Centring, Intercept, Method, Problem
+from drjax.learners._problem import RIDGE_GRIDS, Centring, Intercept, Method, Problem
 from drjax.learners._ridge_radius import penalty_for_radius
 from drjax.learners._ridge_spectrum import inverses
 from drjax.learners._train import LearnerSettings, Setup, train
@@ -119,7 +119,7 @@ class Ridge(LearnerSettings):
         radius = None if self.radius is None else setup.number("radius", self.radius, above=0)
         solve = in_smaller_dimension(bind(_ridge, radius=radius))
         path = in_smaller_dimension(bind(_ridge_path))
-        return Method("ridge", solve, "squared", LINEAR_GRIDS, Centring.ANY, LinearModel, path=path, imputable=True)
+        return Method("ridge", solve, "squared", RIDGE_GRIDS, Centring.ANY, LinearModel, path=path, imputable=True)
 
 
 @configured_by(Ridge)

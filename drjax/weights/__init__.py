@@ -8,7 +8,7 @@ Every estimator is called as `estimator(x_source, x_target, **options)` and retu
 - `key`: a JAX key for the choice of centres and folds. None is a fixed key.
 
 Columns are standardised by the pooled mean and standard deviation unless `standardize=False`, and a `bandwidth` is in
-those units. A few wild cells are left out of that scale, and pulled in. Copies of a row count as one row with their
+those units. Outlying cells are winsorised first. Copies of a row count as one row with their
 combined weight, unless the table is so discrete that equal rows are natural.
 """
 

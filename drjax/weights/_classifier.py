@@ -1,6 +1,6 @@
 """Weights from a classifier that tells target rows from source rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from drjax._base.blocks import map_blocks
+from drjax._base.cross_fitting import cross_fit
 from drjax._base.pytrees import bind, pytree
-from drjax._base.results import Weights, worst
-from drjax._base.sampling import Sample
+from drjax._base.results import Info, Weights, worst
 from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
 from drjax._preprocessing.pair import Pair
@@ -18,23 +18,23 @@ from drjax._preprocessing.samples import Samples
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._nystrom import Nystrom, check_rank, nystrom_map
-from drjax.solvers._bayesian_logistic import evidence_logistic
+from drjax.solvers._evidence import leave_one_out
 from drjax.typing import Key, Rows, Scalar, Vector
-from drjax.weights._domains import affordable_rows, label_domains, tame
+from drjax.weights._domains import affordable_rows, fit_propensity, label_domains, unit_columns
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
-from drjax.weights._evidence import held_out_strength
+from drjax.weights._strength import held_out_strength
 from drjax.weights._taper import taper
 
 
 @pytree
 class _Features:
+    unit: Array
     nystrom: Nystrom | None
 
     def __call__(self, x: Array) -> Array:
-        x = tame(x)
-        return jnp.concatenate(
-            [jnp.ones_like(x[:, :1]), x, *([] if self.nystrom is None else [self.nystrom(x)])], axis=1
-        )
+        x = x / self.unit
+        bumps = [] if self.nystrom is None else [self.nystrom(x)]
+        return jnp.concatenate([jnp.ones_like(x[:, :1]), x, *bumps], axis=1)
 
 
 @pytree
@@ -46,25 +46,40 @@ class _Logit:
         return self.features(x) @ self.coef
 
 
-def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | None) -> Estimate:
+def _choose_features(samples: Samples, kernel: Kernel | None, rank: int) -> _Features:
+    unit = unit_columns(samples)
+    if kernel is None:
+        return _Features(unit, None)
+    few, centres = (replace(rows, x=rows.x / unit) for rows in map(samples.pooled, (BANDWIDTH_ROWS, rank)))
+    return _Features(unit, nystrom_map(with_bandwidth(kernel, few), centres))
+
+
+def _classifier_ratio(samples: Samples, kernel: Kernel | None, rank: int, folds: int | None) -> Estimate:
+    """The log ratio is the logit of being a target row, less the log odds of the two samples' sizes."""
     width = samples.source.x.shape[1]
     domains = label_domains(samples, affordable_rows(-(-width // 16) * 16 + (0 if kernel is None else rank)))
-    source, target, rows = domains.source, domains.target, domains.rows
-    features, settings = _Features(None), {}
-    if kernel is not None:
-        few, centres = (Sample(tame(own.x), own.weights) for own in map(samples.pooled, (BANDWIDTH_ROWS, rank)))
-        kernel = with_bandwidth(kernel, few)
-        features, settings = _Features(nystrom_map(kernel, centres)), {"bandwidth": kernel.bandwidth}
+    source, target, _, likelihood = domains
+    features = _choose_features(samples, kernel, rank)
     design = features(domains.x)
-    groups = jnp.asarray(np.searchsorted([1, 1 + width], np.arange(design.shape[1]), side="right"))
+    # The constant, the columns and the kernel's features each have a prior variance.
+    loadings = np.eye(3)[np.searchsorted([1, 1 + width], np.arange(design.shape[1]), side="right")]
 
     if folds is None:
-        coef, held_out, info = evidence_logistic(design, rows, groups, 1.0)
+        posterior, info = fit_propensity(design, likelihood, loadings, 1.0)
+        coef = posterior.coef
+        moments = design @ coef, posterior.variance(design)
+        held_out, _ = leave_one_out(*moments, likelihood, posterior.noise, source.design_effect)
     else:
-        fold = np.concatenate([np.arange(len(own.x)) % folds for own in (source, target)])
-        training = rows.counts * (fold != np.arange(folds)[:, None])
-        fits = jax.vmap(lambda counts: evidence_logistic(design, rows._replace(counts=counts), groups, 1.0))(training)
-        coef, held_out, info = fits.coef.mean(axis=0), (design * fits.coef[fold]).sum(axis=1), worst(fits.info)
+
+        def without(held: Array, _: None) -> tuple[Array, tuple[Array, Info]]:
+            training = replace(likelihood, counts=likelihood.counts * ~held)
+            posterior, info = fit_propensity(design, training, loadings, 1.0)
+            return design @ posterior.coef, (posterior.coef, info)
+
+        fold = np.concatenate([np.arange(len(rows.x)) % folds for rows in (source, target)])
+        held_out, fits = cross_fit(without, jnp.asarray(fold == np.arange(folds)[:, None]))
+        coef = fits[0].mean(axis=0)
+        info = worst(fits[1])
 
     function = taper(_Logit(features, coef), samples.target_subsample)
     # Rows outside the fitted subsample were held out of every fold.
@@ -72,6 +87,7 @@ def _cross_fit(samples: Samples, kernel: Kernel | None, rank: int, folds: int | 
     cross_fitted = function.fade(domains.split(held_out)[0], source.x)
     values = map_blocks(function, samples.source.x).at[fitted_rows].set(cross_fitted, mode="drop")
     strength = held_out_strength(*domains.split(jax.nn.sigmoid(held_out)), source, target)
+    settings = {} if features.nystrom is None else {"bandwidth": features.nystrom.kernel.bandwidth}
     return Estimate(function, info, settings, True, values, strength)
 
 
@@ -87,7 +103,7 @@ class Classifier(EstimatorSettings):
             raise ValueError('bandwidth has no effect on a linear classifier. Also pass kernel="gaussian".')
         kernel = None if self.kernel is None else check_kernel(pair.checks, self.kernel, self.bandwidth, pair.dtype)
         folds = None if self.folds is None else count("folds", self.folds, 2)
-        core = bind(_cross_fit, kernel=kernel, rank=check_rank(self.rank), folds=folds)
+        core = bind(_classifier_ratio, kernel=kernel, rank=check_rank(self.rank), folds=folds)
         return Estimator("classifier", core, own_width=kernel is not None and not kernel.radial)
 
 

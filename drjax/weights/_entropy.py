@@ -23,14 +23,13 @@ from drjax._inputs.options import configured_by
 from drjax._inputs.tables import Table, align_columns, column_names
 from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.samples import Samples
-from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
-from drjax.solvers._newton import newton
+from drjax.solvers._tilt import exponential_tilt
 from drjax.typing import Key, Rows, Scalar, Vector
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 
-# Exact means count a heavy tail in full, so a cell is left out only from this many times as far out as is wild.
-_LEEWAY = 30.0
-_PULL = 1e-8, 1e-13  # on β, so that it is finite for means at the edge of reach. In float32 and in float64
+# Exact means count a heavy tail in full, so a cell is left out only from this many times its column's limit.
+_LEEWAY = 100.0
+_PENALTY = 1e-8, 1e-13  # on β, so that it is finite for means at the edge of reach. In float32 and in float64
 _BALANCED = 1e-4  # standard deviations
 
 
@@ -38,38 +37,30 @@ _BALANCED = 1e-4  # standard deviations
 class _Tilt:
     slope: Array
     means: Array
-    reach: Array
+    limit: Array
 
     def __call__(self, x: Array) -> Array:
-        return ((x - self.means) * (abs(x) < self.reach)) @ self.slope
+        return ((x - self.means) * (abs(x) < self.limit)) @ self.slope
 
 
 def _balance(samples: Samples, given: Array | None) -> Estimate:
     """`given` are the means, before scaling, if the target's rows don't stand for it."""
     source, target = samples.source, samples.target
-    counted = target.weights[:, None] * (abs(target.x) < samples.reach)
+    counted = target.weights[:, None] * (abs(target.x) < samples.limit)
     means = (counted * target.x).sum(axis=0) / counted.sum(axis=0) if given is None else samples.scaler(given)
-    x, pull = (source.x - means) * (abs(source.x) < samples.reach), by_precision(means.dtype, *_PULL)
-    log_shares = jnp.where(source.mask, jnp.log(source.weights + ~source.mask), -jnp.inf)
+    x = (source.x - means) * (abs(source.x) < samples.limit)
+    log_weights = jnp.where(source.mask, jnp.log(source.weights + ~source.mask), -jnp.inf)
+    slope, info = exponential_tilt(x, log_weights, by_precision(means.dtype, *_PENALTY))
 
-    def evaluate(slope: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
-        logs = log_shares + x @ slope
-        shares = jax.nn.softmax(logs)
-        gaps = sum_blocks(lambda x, shares: (shares[:, None] * x).sum(axis=0), x, shares)
-        covariance = sum_blocks(lambda x, shares: gram(x - gaps, shares), x, shares)
-        return jax.nn.logsumexp(logs) + pull * slope @ slope / 2, gaps + pull * slope, add_diagonal(covariance, pull)
-
-    sketch = rough_gram(*x.shape)
-    slope, info = newton(
-        evaluate, jnp.zeros_like(means), max_steps=200, rough=sketch and partial(evaluate, gram=sketch)
-    )
-    gaps = abs(evaluate(slope)[1] - pull * slope)
+    tilted = jax.nn.softmax(log_weights + x @ slope)
+    gaps = abs(sum_blocks(lambda x, weights: (weights[:, None] * x).sum(axis=0), x, tilted))
+    reached = gaps.max() <= _BALANCED
     filled = jnp.where(source.mask[:, None], x, x[jnp.argmax(source.mask)])
     beyond = jnp.maximum(filled.min(axis=0), -filled.max(axis=0))
-    alone, reached = beyond.max() > _BALANCED, gaps.max() <= _BALANCED
+    alone = beyond.max() > _BALANCED
     # Out of reach, the slope grows without end along the columns that conflict.
     settings = {"worst_column": jnp.where(alone, beyond, abs(slope)).argmax(), "beyond_range": alone}
-    tilt = _Tilt(slope + jnp.where(reached, 0, jnp.nan), means, samples.reach)
+    tilt = _Tilt(slope + jnp.where(reached, 0, jnp.nan), means, samples.limit)
     return Estimate(tilt, Info(reached, info.steps, gaps.max()), settings, logarithmic=True)
 
 

@@ -60,14 +60,14 @@ class _Ratio:
     """The peak is kept apart from the mean: near −20,000, float32 would round a sum of their logarithms."""
 
     function: Callable[[Array], Array]
-    reach: Array
+    limit: Array
     peak: Array
     mean: Array
     strength: Array
     logarithmic: bool = static()
 
     def __call__(self, x: Array) -> Array:
-        raw = map_blocks(self.function, jnp.minimum(jnp.maximum(x, -self.reach), self.reach))
+        raw = map_blocks(self.function, jnp.minimum(jnp.maximum(x, -self.limit), self.limit))
         return 1 - self.strength + self.strength * _relative(raw, self.peak, self.logarithmic) / self.mean
 
 
@@ -91,7 +91,7 @@ def _normalize(core: Callable[[Samples], Estimate], samples: Samples) -> Weights
     info = Info(found.info.converged & (variance < jnp.inf), found.info.steps, found.info.residual)
     # Weights move a mean by at most its deviation times theirs. A failed solve is no evidence against a shift.
     shifted = (variance > (1 / samples.sizes).sum()) | ~info.converged
-    ratio = _Ratio(found.function, samples.reach, peak, mean, strength, found.logarithmic)
+    ratio = _Ratio(found.function, samples.limit, peak, mean, strength, found.logarithmic)
     return Weights(values, ratio, info, peak, found.settings, None, shifted)
 
 

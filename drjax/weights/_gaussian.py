@@ -74,8 +74,8 @@ def _james_stein(difference: Array, noise: Array, terms: Array) -> Array:
 
 
 def _gaussian_ratio(samples: Samples, shrinkage: Array | None) -> Estimate:
-    of_source = _moments(samples.source, samples.reach, samples.sizes[0])
-    of_target = _moments(samples.target, samples.reach, samples.sizes[1])
+    of_source = _moments(samples.source, samples.limit, samples.sizes[0])
+    of_target = _moments(samples.target, samples.limit, samples.sizes[1])
     means, covariances, mean_noises, covariance_noises = map(jnp.stack, zip(of_source, of_target, strict=True))
     pooled = covariances.mean(axis=0)
     ridge = jnp.full(len(pooled), _RIDGE, pooled.dtype)

@@ -29,7 +29,7 @@ from drjax.kernels._nystrom import check_rank
 from drjax.solvers._mixture import approximate_mixtures, solve_mixture
 from drjax.typing import Key, Rows, Scalar, Vector
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
-from drjax.weights._evidence import held_out_strength
+from drjax.weights._strength import held_out_strength
 
 BANDWIDTH_FACTORS = np.geomspace(0.15, 1.2, 5)
 _SEARCH_ROWS = 1024
@@ -116,7 +116,7 @@ def _choose_bandwidth(
 
     source_ratios, target_logs = jax.vmap(held_out)(bandwidths)
     # A row with an outlying cell is far from every centre, and would call for the widest kernel on its own.
-    inlier_weights = target.weights * (abs(target.x) < samples.reach).all(axis=1)
+    inlier_weights = target.weights * (abs(target.x) < samples.limit).all(axis=1)
     best = jnp.argmax(jnp.fmax(target_logs @ inlier_weights, -jnp.inf))
     # g / (1 + g) is the probability that a row is the target's.
     source_probability = source_ratios[best] / (1 + source_ratios[best])

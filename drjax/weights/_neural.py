@@ -23,9 +23,9 @@ from drjax._networks.training import Progress, Training
 from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.samples import Samples
 from drjax.typing import Key, Network, Rows, Scalar, Vector
-from drjax.weights._domains import label_domains, tame
+from drjax.weights._domains import label_domains, unit_columns
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
-from drjax.weights._evidence import held_out_strength
+from drjax.weights._strength import held_out_strength
 from drjax.weights._taper import taper
 
 if TYPE_CHECKING:
@@ -42,10 +42,11 @@ class _Logit:
     network: Adapter
     slope: Array
     level: Array
+    unit: Array
     built_in: bool = static()
 
     def forward(self, x: Array, key: Array, training: bool) -> tuple[Array, Any]:
-        x = tame(x) if self.built_in else x
+        x = x / self.unit if self.built_in else x
         scores, network = self.network.forward(x, key, training)
         if scores.size != x.shape[0]:
             raise ValueError(f"The network gave shape {scores.shape}. Return one score for each row.")
@@ -97,7 +98,7 @@ def _stop_early(samples: Samples, key: Array, training: Training, folds: int) ->
     domains = label_domains(samples, SUBSAMPLE_ROWS)
     built_in = training.network is None
     x = domains.x
-    rows = domains.rows
+    rows = domains.likelihood
     positions, real = _fold_positions(len(domains.source.x), len(domains.target.x), folds)
 
     def train_without(fold: tuple[Array, Array, Array]) -> _Checkpoint:
@@ -105,19 +106,19 @@ def _stop_early(samples: Samples, key: Array, training: Training, folds: int) ->
         start_key, batch_key, dropout = jax.random.split(key, 3)
         # Bounded units can't make a ratio explode at the edge of the data.
         first = training.initial(start_key, x.shape[1], 1, x.dtype, jnp.tanh)
-        held_rows = rows._replace(signs=take(rows.signs, held), counts=take(rows.counts, held) * real)
+        held_counts = take(rows.counts, held) * real
         costs = rows.counts.at[held].multiply(1 - real.astype(x.dtype))
         batch = training.batches(costs / costs.sum(), batch_key)
 
         def logit(params: tuple[Any, Array, Array], state: Any) -> _Logit:
             layers, slope, level = params
-            return _Logit(replace(first, params=layers, state=state), slope, level, built_in)
+            return _Logit(replace(first, params=layers, state=state), slope, level, unit_columns(samples), built_in)
 
         def objective(params: tuple[Any, Array, Array], state: Any, step: Array) -> tuple[Array, Any]:
             index, weights = batch(step)
             logits, state = logit(params, state).forward(take(x, index), jax.random.fold_in(dropout, step), True)
             squared_norm = sum((leaf**2).sum() for leaf in jax.tree.leaves(params[0])) if built_in else 0
-            loss = weights @ losses.log(take(rows.signs, index), logits + rows.offset)
+            loss = weights @ losses.log(take(rows.y, index), logits + rows.offset)
             return loss + _DECAY * squared_norm / costs.sum(), state
 
         def check(carry: tuple[Progress, _Checkpoint], steps: Any) -> tuple[tuple[Progress, _Checkpoint], None]:
@@ -125,13 +126,15 @@ def _stop_early(samples: Samples, key: Array, training: Training, folds: int) ->
             progress, _ = training.descend(objective, progress, steps)
             current = logit(progress.params, progress.state)
             logits = current(take(x, held))
-            latest = _Checkpoint(held_rows.log_loss(logits), current, logits, steps[-1] + 1)
+            latest = _Checkpoint(
+                held_counts @ losses.log(take(rows.y, held), logits + rows.offset), current, logits, steps[-1] + 1
+            )
             best = jax.tree.map(partial(lax.select, latest.loss < best.loss), latest, best)
             return (progress, best), None
 
         start = training.begin((first.params, jnp.zeros_like(x[0]), jnp.zeros((), x.dtype)), first.state)
         infinite = jnp.full((), jnp.inf, x.dtype)
-        untrained = _Checkpoint(infinite, logit(start.params, start.state), 0 * held_rows.counts, np.int32(0))
+        untrained = _Checkpoint(infinite, logit(start.params, start.state), 0 * held_counts, np.int32(0))
         steps = np.arange(training.steps, dtype=np.int32).reshape(-1, _STEPS_PER_CHECK)
         (_, best), _ = lax.scan(check, (start, untrained), steps)
         return best

@@ -28,7 +28,7 @@ from drjax.kernels._nystrom import check_rank
 from drjax.solvers._linalg import add_diagonal, eigh, solve_positive, weighted_gram
 from drjax.typing import Key, Rows, Scalar, Vector
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
-from drjax.weights._evidence import held_out_strength, moments
+from drjax.weights._strength import held_out_strength, moments
 
 _BANDWIDTH_FACTORS = np.geomspace(0.1, 1.6, 9)
 _PENALTIES = np.geomspace(1e-4, 1, 9)

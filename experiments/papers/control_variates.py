@@ -13,7 +13,7 @@ from scipy import stats
 import drjax
 from drjax import risk
 from drjax._base.pytrees import bind
-from drjax._validation.callers import OnTables
+from drjax._validation.callers import CallersLearner
 from drjax._validation.cross_validation import estimate_risk
 from drjax._validation.held_out import held_out
 from experiments import store
@@ -109,7 +109,7 @@ def select(trial: tuple[jax.Array, ...], target: Any, folds: int) -> dict[str, j
     """The target risk of weighted ridge at the penalty that each estimator picks, and at the best one."""
     x, y, weights, setting = trial
     held, grid = drjax.folds.plain(len(x), folds), {"penalty": jnp.asarray(PENALTIES, x.dtype)}
-    ridge = OnTables(bind(drjax.learners.ridge), ())
+    ridge = CallersLearner(bind(drjax.learners.ridge), (), True)
     losses = held_out(ridge, x, y, weights, jnp.ones(len(x), bool), held, None, grid, "squared").losses
     path = drjax.learners.ridge_path(x, y, weights, PENALTIES)
     rows, chance, masses = target(setting)

@@ -58,7 +58,7 @@ def test_the_classifier_converges_for_a_small_target_that_is_nearly_separable():
 
 @pytest.mark.parametrize("estimator", [weights.auto, weights.classifier])
 def test_a_failed_solve_is_not_called_no_shift_and_its_remedy_exists(estimator, monkeypatch):
-    monkeypatch.setattr("drjax.solvers._bayesian_logistic._TOLERANCE", -1.0)
+    monkeypatch.setattr("drjax.solvers._evidence._TOLERANCE", -1.0)
     monkeypatch.setattr("drjax._base.programs._programs", type(drjax._base.programs._programs)())
     with pytest.warns(drjax.ConvergenceWarning, match="Try .*kmm") as caught:
         result = drjax.fit(X, Y, TARGET, weights=estimator)

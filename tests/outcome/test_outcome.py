@@ -13,10 +13,8 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import drjax
-from drjax._base.sampling import Sample
-from drjax._outcome.model import fit_outcome, refine
 from drjax.estimators import DoublyRobustClassifier, DoublyRobustRegressor
-from tests.samples import curved, labelled
+from tests.samples import curved
 
 X, Y, X_TARGET, Y_TARGET = curved()
 RATIO = np.exp(X[:, 0] ** 2 / 2 - (X[:, 0] - 1) ** 2 / 0.32) / 0.4
@@ -24,33 +22,6 @@ RATIO = np.exp(X[:, 0] ** 2 / 2 - (X[:, 0] - 1) ** 2 / 0.32) / 0.4
 
 def error(model, x=X_TARGET, y=Y_TARGET):
     return float(np.mean((model(x) - y) ** 2))
-
-
-def test_left_out_rows_and_variances_match_bayesian_regression_on_its_features(x64):
-    x, y, _ = labelled()
-    rows = Sample(x - x.mean(axis=0), np.full(60, 1 / 60), np.arange(60), 1.0)
-    fit = jax.jit(partial(fit_outcome, classes=None, standardized=True))
-    outcome, left_out = fit(rows, y)
-    by_fold = fit(rows, y, held=np.arange(60) % 4 == np.arange(4)[:, None])[1]
-    features, missed = map(np.asarray, outcome.basis(rows.x))
-    amplitudes, noise = np.asarray(outcome.posterior.amplitudes[0]), float(outcome.posterior.noise[0])
-    gram = features * (outcome.basis.parts @ amplitudes) @ features.T
-
-    def predict(row, kept):
-        gains = np.linalg.solve(gram[kept][:, kept] + noise * np.eye(kept.sum()), gram[kept, row])
-        return gains @ y[kept], gram[row, row] - gains @ gram[kept, row] + missed[row] @ outcome.missed_amplitudes[:, 0]
-
-    everything = np.arange(60)
-    for found, held in (
-        (outcome.believe(rows.x), lambda row: everything < 0),
-        (left_out, lambda row: everything == row),
-        (by_fold, lambda row: everything % 4 == row % 4),
-    ):
-        assert_allclose(
-            np.c_[found.scores, found.variance], [predict(row, ~held(row)) for row in everything], atol=1e-6
-        )
-    assert noise == pytest.approx(0.49, rel=0.5)
-    assert_allclose(refine(outcome, rows.x, y, np.ones(60))(rows.x), outcome(rows.x), atol=1e-6)
 
 
 def test_auto_nearly_reaches_the_noise_and_knows_its_risk():

@@ -1,0 +1,243 @@
+"""Fitting the outcome model: its settings on a subsample, and then its coefficients on any number of rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from drjax._base.arithmetic import class_indicators, normalized, safe_divide, safe_sqrt
+from drjax._base.blocks import map_blocks, sum_blocks
+from drjax._base.cross_fitting import cross_fit
+from drjax._base.programs import run
+from drjax._base.pytrees import take
+from drjax._base.sampling import Sample
+from drjax._outcome.basis import Basis, build_basis, choose_centres
+from drjax._outcome.model import Moments, Outcome, missed_variance
+from drjax._preprocessing.labelled import Source, Subsampled
+from drjax.solvers._evidence import (
+    FLAT,
+    Likelihood,
+    Posterior,
+    Prior,
+    State,
+    leave_one_out,
+    maximize_evidence,
+    newton_step,
+)
+from drjax.solvers._linalg import solve_positive, weighted_gram
+
+CENTRES = 128
+_ROUNDS, _STEPS = 4, 3
+_LEVELLING = 8
+_PRIOR_COUNT = 0.5  # an amplitude's guess counts as this many coefficients
+
+
+class FittedOutcome(NamedTuple):
+    """The `model`, and the mean of f at each of the source's rows from a fit without it.
+
+    The subsample's rows also have the variance of that.
+    """
+
+    model: Outcome
+    held_out: Float[Array, "rows outputs"]
+    held_out_variance: Float[Array, "subsample outputs"]
+
+
+def _prior(loadings: Array, noise: Array) -> Prior:
+    """The kernels' amplitudes are expected to be as large as the noise, so they vanish where a line fits exactly.
+
+    The whitened line has no guess, and so counts only if the rows call for it.
+    """
+    guess = jnp.stack([1 + 0 * noise, 0 * noise, noise, noise, FLAT + 0 * noise])
+    count = np.array([_PRIOR_COUNT, 0, _PRIOR_COUNT, _PRIOR_COUNT, FLAT], noise.dtype)
+    return Prior(loadings, 1.0, guess, jnp.asarray(count))
+
+
+def _squared_slopes(basis: Basis, posterior: Posterior, line_amplitude: Array, centres: Sample) -> Array:
+    """For each output, the mean over the centres of (∂f/∂xⱼ)².
+
+    The whitened line is left out, as its slopes along collinear columns are huge and cancel.
+    """
+
+    def of_output(coef: Array, prior_variance: Array, line_amplitude: Array) -> Array:
+        on_line = np.arange(len(coef)) < basis.axes.shape[1]
+        coef = coef * jnp.where(on_line, jnp.minimum(safe_divide(line_amplitude, prior_variance), 1), 1)
+        inside = replace(basis, limit=basis.limit + jnp.inf)
+        slopes = jax.grad(lambda x: inside.combine(x, coef[None]).sum())(centres.x)
+        return centres.weights @ slopes**2
+
+    return lax.map(lambda output: of_output(*output), (posterior.coef, posterior.prior_variance, line_amplitude))
+
+
+def _curvature(basis: Basis, features: Array, posterior: Posterior, rows: Sample) -> tuple[Array, Array]:
+    """The variance of the fit that no line explains, less what noise would put there; and the slopes that it costs.
+
+    The more the fit curves within the source, the less of its line is followed beyond it: (1 − c)⁸, if that variance is
+    the share c of the fit's. So all of it is followed if the truth is a line.
+    """
+    line = basis.split(features)[0]
+    line -= rows.weights @ line
+    fitted = features @ posterior.coef
+    fitted -= rows.weights @ fitted
+    best_line = line @ solve_positive(weighted_gram(line, rows.weights), (rows.weights * fitted) @ line)
+    by_chance = sum(part.sum() for part in basis.split(posterior.determined)[1:3]) * posterior.noise / rows.size
+    curved = jnp.maximum(rows.weights @ (fitted - best_line) ** 2 - by_chance, 0)
+    followed = (1 - jnp.minimum(safe_divide(curved, rows.weights @ fitted**2), 1)) ** _LEVELLING
+    return curved, (1 - followed) * (basis.axes @ basis.split(posterior.coef)[0])
+
+
+def _likelihood(source: Source, rows: Sample, classes: int | None) -> Likelihood:
+    """Of every output: its labels lead with that axis."""
+    y = class_indicators(source.labels(rows.y), classes).T
+    return Likelihood(y, rows.weights * rows.size, 0.0, logistic=classes is not None)
+
+
+def _held_out(
+    features: Array, likelihood: Likelihood, posterior: Posterior, folds: Array | None
+) -> tuple[Array, Array]:
+    """One output's mean and variance at each row, without that row or without its fold."""
+    scores = features @ posterior.coef
+    if folds is None:
+        return leave_one_out(scores, posterior.variance(features), likelihood, posterior.noise)
+    slope, curvature = likelihood.derivatives(scores, posterior.noise)
+
+    def without(held: Array, _: None) -> tuple[tuple[Array, Array], None]:
+        derivatives = (slope * ~held) @ features, weighted_gram(features, curvature * ~held)
+        rest = newton_step(posterior.coef, *derivatives, posterior.prior_variance, posterior.noise)
+        return (features @ rest.coef, rest.variance(features)), None
+
+    return cross_fit(without, folds)[0]
+
+
+def _fit_subsample(
+    source: Source, leading: Array, classes: int | None, folds: int | None, centres: int
+) -> tuple[Outcome, Moments]:
+    """Each round maximises the evidence, and then sets each column's relevance by how steep the fit is along it.
+
+    Those are the gradient weights of Kpotufe and Boularias (2012), shrunk towards even ones: with few rows to a
+    column they would fit the noise, which leaving one row out can't show.
+    """
+    rows = replace(source.subsample, x=source.scaler(source.subsample.x))
+    limit = source.scaler.limit
+    likelihood = _likelihood(source, source.subsample, classes)
+    points = choose_centres(replace(rows, x=jnp.clip(rows.x, -limit, limit)), centres)
+    low = rows.x.min(axis=0)
+    high = rows.x.max(axis=0)
+    varies = (high > low).astype(low.dtype)
+    even = normalized(normalized(varies) + normalized(varies * leading))
+    trust = rows.size / (rows.size + varies.sum())
+
+    def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Basis, Posterior, Array]]:
+        relevance, state = carry
+        basis, loadings = build_basis(rows, limit, points, relevance, even)
+        features = basis(rows.x)
+
+        def fit_output(output: tuple[Array, State]) -> tuple[Posterior, State]:
+            y, start = output
+            return maximize_evidence(features, replace(likelihood, y=y), _prior(loadings, start.noise), start, _STEPS)
+
+        posterior, state = lax.map(fit_output, (likelihood.y, state))
+        squared_slopes = varies * _squared_slopes(basis, posterior, state.amplitudes[:, 0], points)
+        relevance = trust * normalized(safe_sqrt(squared_slopes.sum(axis=0)) + 1e-6 * even) + (1 - trust) * even
+        return (relevance, state), (basis, posterior, squared_slopes)
+
+    ones = jnp.ones_like(likelihood.y[:, 0])
+    amplitudes = ones[:, None] * np.array([1, 1e-2, 0.5, 0.5, FLAT], ones.dtype)
+    start = State(amplitudes, ones if classes else ones / 4, jnp.zeros_like(likelihood.y))
+    basis, posterior, squared_slopes = take(lax.scan(one_round, (even, start), length=_ROUNDS)[1], _ROUNDS - 1)
+
+    features = basis(rows.x)
+    held = None if folds is None else rows.fold == jnp.arange(folds)[:, None]
+    mean, variance = lax.map(
+        lambda output: _held_out(features, replace(likelihood, y=output[0]), output[1], held), (likelihood.y, posterior)
+    )
+    variance = variance.T + missed_variance(basis, posterior, features)
+    curved, lost_slopes = lax.map(lambda output: _curvature(basis, features, output, rows), posterior)
+    shape = rows.y.shape[1:] if classes in (None, 2) else (classes,)
+    model = Outcome(
+        source.scaler, source.labels, basis, posterior, low, high, squared_slopes, lost_slopes, curved, classes, shape
+    )
+    return model, Moments(mean.T, variance)
+
+
+def _predict_the_rest(source: Source, model: Outcome, held_out: Moments) -> FittedOutcome:
+    """Rows outside the subsample are held out as it is."""
+    model = replace(model, low=source.scaler(source.rows.x.min(axis=0)), high=source.scaler(source.rows.x.max(axis=0)))
+    drawn = jnp.where(source.subsample.mask, source.subsample.index, len(source.rows.x))
+    return FittedOutcome(model, model.mean(source.rows.x).at[drawn].set(held_out.mean, mode="drop"), held_out.variance)
+
+
+def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
+    """Newton steps on all the rows, in blocks, under the subsample's features and prior."""
+    rows, classes = source.rows, model.classes
+    likelihood = _likelihood(source, rows, classes)
+    model = replace(model, low=source.scaler(rows.x.min(axis=0)), high=source.scaler(rows.x.max(axis=0)))
+
+    def refitted(counts: Array) -> Outcome:
+        def step(_: int, posterior: Posterior) -> Posterior:
+            def derivatives(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
+                features = model.basis(model.scaler(x))
+                block = replace(likelihood, y=y.T, counts=counts)
+                slope, curvature = block.derivatives(posterior.coef @ features.T, posterior.noise[:, None])
+                return slope @ features, lax.map(lambda weights: weighted_gram(features, weights), curvature)
+
+            totals = sum_blocks(derivatives, rows.x, likelihood.y.T, counts)
+            arguments = posterior.coef, *totals, posterior.prior_variance, posterior.noise
+            return lax.map(lambda output: newton_step(*output), arguments)
+
+        return replace(model, posterior=lax.fori_loop(0, _STEPS if classes else 1, step, model.posterior))
+
+    if folds is not None:
+        # The last fold holds out no rows.
+        def without(held: Array, _: None) -> tuple[Array, Outcome]:
+            rest = refitted(likelihood.counts * ~held)
+            return rest.mean(rows.x), rest
+
+        held_out, models = cross_fit(without, rows.fold == jnp.arange(folds + 1)[:, None])
+        model = take(models, folds)
+    else:
+        model = refitted(likelihood.counts)
+
+        def left_out(x: Array, y: Array, counts: Array) -> Array:
+            features = model.basis(model.scaler(x))
+            return lax.map(
+                lambda output: _held_out(features, replace(likelihood, y=output[0], counts=counts), output[1], None)[0],
+                (y.T, model.posterior),
+            ).T
+
+        held_out = map_blocks(left_out, rows.x, likelihood.y.T, likelihood.counts)
+    return FittedOutcome(model, held_out, model.moments(source.subsample.x).variance)
+
+
+def fit_outcome(
+    source: Source,
+    classes: int | None,
+    *,
+    folds: int | None = None,
+    all_rows: bool = True,
+    leading: int = 0,
+    centres: int = CENTRES,
+) -> FittedOutcome:
+    """The model of the source's labels.
+
+    Args:
+        folds: Hold rows out by the fold, as groups demand, and not one by one.
+        all_rows: False leaves the coefficients as the subsample gives them, which is quicker for a long table.
+        leading: So many first columns start with half of all the relevance.
+    """
+    only_subsample = replace(source, rows=source.subsample)
+    favoured = np.arange(source.rows.x.shape[1]) < leading
+    model, held_out = run(_fit_subsample, only_subsample, favoured, classes=classes, folds=folds, centres=centres)
+    if not source.is_long:
+        return FittedOutcome(model, *held_out)
+    return run(_refit, source, model, folds=folds) if all_rows else run(_predict_the_rest, source, model, held_out)
+
+
+def predict_target(model: Outcome, target: Subsampled) -> Moments:
+    """The mean of f at all the rows, and its variance at those of the subsample."""
+    moments = model.moments(target.subsample.x)
+    return moments._replace(mean=model.mean(target.rows.x)) if target.is_long else moments

@@ -1,0 +1,142 @@
+"""Bayesian linear and logistic regression whose prior variances maximise the evidence (MacKay 1992).
+
+    f = φ·β,   βₖ ~ N(0, sₖ),   s = L a,   y ~ N(f, σ²) or y ~ Bernoulli(sigmoid(f))
+
+φ are a row's features. The amplitudes a scale the parts of the prior, and the loadings L say how much of each part
+falls on each coefficient. The logistic posterior is Laplace's approximation (Bishop 2006, sections 3.5 and 4.5).
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from drjax._base.arithmetic import safe_divide, safe_sqrt
+from drjax._base.pytrees import pytree, static
+from drjax._base.results import Info
+from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
+
+FLAT = 100.0  # a prior variance that is as good as flat, for an intercept in standard units
+_TOLERANCE = 1.0
+
+
+class Posterior(NamedTuple):
+    """β ~ N(coef, root rootᵀ), under the prior variances s and the noise σ², which is 1 for a logistic model."""
+
+    coef: Float[Array, " features"]
+    root: Float[Array, "features features"]
+    prior_variance: Float[Array, " features"]
+    noise: Float[Array, ""]
+
+    def variance(self, features: Float[Array, "rows features"]) -> Float[Array, " rows"]:
+        return ((features @ self.root) ** 2).sum(axis=1)
+
+    @property
+    def determined(self) -> Float[Array, " features"]:
+        """MacKay's γ = 1 − posterior variance / prior variance: how far the rows determine each coefficient."""
+        return jnp.maximum(safe_divide(self.prior_variance - (self.root**2).sum(axis=1), self.prior_variance), 0)
+
+
+@pytree
+class Likelihood:
+    """Labels `y`, each of which counts `counts` times. A `logistic` one's are 0 and 1, and its logits f + `offset`."""
+
+    y: Float[Array, " rows"]
+    counts: Float[Array, " rows"]
+    offset: Array | float
+    logistic: bool = static()
+
+    def derivatives(self, scores: Array, noise: Array) -> tuple[Array, Array]:
+        """The slope of each row's log likelihood in its score, and minus its second derivative."""
+        if not self.logistic:
+            return self.counts * (self.y - scores) / noise, self.counts / noise
+        chance = lax.logistic(scores + self.offset)
+        against = lax.logistic(-scores - self.offset)
+        return self.counts * (self.y * against - (1 - self.y) * chance), self.counts * chance * against
+
+
+class Prior(NamedTuple):
+    """The `loadings` L, and how each amplitude is drawn away from the evidence's maximum.
+
+    It is pulled towards its `guess` as if by `strength` more coefficients. Its own are shrunk by James and Stein's
+    1 − threshold / z², and so to nothing unless their mean squared z-score exceeds the `threshold`.
+    """
+
+    loadings: Float[Array, "features parts"]
+    threshold: Array | float = 1.0
+    guess: Array | float = 0.0
+    strength: Array | float = 0.0
+
+
+class State(NamedTuple):
+    """What the next step starts from. The likelihood is expanded about the `scores`."""
+
+    amplitudes: Float[Array, " parts"]
+    noise: Float[Array, ""]
+    scores: Float[Array, " rows"]
+
+
+def newton_step(coef: Array, gradient: Array, hessian: Array, prior_variance: Array, noise: Array) -> Posterior:
+    """Σ = (H + diag(1/s))⁻¹ and β ← β + Σ (g − β/s), where g and −H are the log likelihood's derivatives at β."""
+    scale = safe_sqrt(prior_variance)
+    root = scale[:, None] * whitener(add_diagonal(hessian * scale[:, None] * scale, 1.0))
+    change = root @ ((gradient - safe_divide(coef, prior_variance)) @ root)
+    return Posterior(coef + change, root, prior_variance, noise)
+
+
+def _next_amplitudes(posterior: Posterior, prior: Prior, amplitudes: Array) -> Array:
+    """MacKay's a ← Σ β² / Σ γ over a part's coefficients, each shared among its parts as its prior variance is."""
+    share = safe_divide(prior.loadings * amplitudes, posterior.prior_variance[:, None])
+    squares = amplitudes * (safe_divide(posterior.coef**2, posterior.prior_variance) @ share)
+    determined = prior.threshold * (posterior.determined @ share)
+    eps = jnp.finfo(amplitudes.dtype).eps
+    return (squares + prior.strength * prior.guess) / (determined + prior.strength + eps) + eps**2
+
+
+def maximize_evidence(
+    features: Float[Array, "rows features"], likelihood: Likelihood, prior: Prior, start: State, steps: int
+) -> tuple[Posterior, State]:
+    """Newton steps in the coefficients, in turn with fixed-point steps in the amplitudes and the noise."""
+    eps = jnp.finfo(features.dtype).eps
+    gram = None if likelihood.logistic else weighted_gram(features, likelihood.counts)
+
+    def step(carry: tuple[Posterior, State], _: None) -> tuple[tuple[Posterior, State], None]:
+        last, (amplitudes, noise, scores) = carry
+        slope, curvature = likelihood.derivatives(scores, noise)
+        gradient = (slope + curvature * (scores - features @ last.coef)) @ features
+        hessian = weighted_gram(features, curvature) if gram is None else gram / noise
+        posterior = newton_step(last.coef, gradient, hessian, prior.loadings @ amplitudes, noise)
+        fitted = features @ posterior.coef
+        if likelihood.logistic:
+            # A long step of a logit is shortened, since Newton's method could overshoot and diverge.
+            fitted = scores + jnp.arcsinh(fitted - scores)
+        else:
+            freedom = jnp.maximum(likelihood.counts.sum() - posterior.determined.sum(), 1)
+            noise = likelihood.counts @ (likelihood.y - fitted) ** 2 / freedom + (16 * eps) ** 2
+        return (posterior, State(_next_amplitudes(posterior, prior, amplitudes), noise, fitted)), None
+
+    zeros = jnp.zeros_like(features[0])
+    first = Posterior(zeros, jnp.outer(zeros, zeros), zeros, start.noise)
+    return lax.scan(step, (first, start), length=steps)[0]
+
+
+def leave_one_out(
+    scores: Array, variance: Array, likelihood: Likelihood, noise: Array, together: Array | float = 1.0
+) -> tuple[Array, Array]:
+    """Each row's score and its posterior variance without that row, or without so many like it `together`.
+
+    With the leverage h = variance · curvature, they are f − variance · slope / (1 − h) and variance / (1 − h). That is
+    exact for real labels, and one Newton step for logistic ones (Rad and Maleki 2020).
+    """
+    slope, curvature = likelihood.derivatives(scores, noise)
+    remainder = jnp.maximum(1 - together * variance * curvature, jnp.finfo(scores.dtype).eps ** 0.5)
+    return scores - together * variance * slope / remainder, variance / remainder
+
+
+def status(features: Array, likelihood: Likelihood, posterior: Posterior, steps: int) -> Info:
+    """Converged if one more Newton step would be shorter than a posterior standard deviation."""
+    slope, _ = likelihood.derivatives(features @ posterior.coef, posterior.noise)
+    gradient = slope @ features - safe_divide(posterior.coef, posterior.prior_variance)
+    squared_length = ((gradient @ posterior.root) ** 2).sum()
+    return Info(squared_length <= _TOLERANCE, jnp.int32(steps), squared_length)
