@@ -1,4 +1,7 @@
-"""Covariate shift correction in JAX. Start with `drjax.fit`; every piece of it also works on its own."""
+"""Covariate shift correction in JAX. Start with `drjax.fit`.
+
+Its main parts also work on their own: `weights.auto`, `learners.outcome`, `aggregate`, `impute` and `inference.aipw`.
+"""
 
 import importlib
 from types import ModuleType

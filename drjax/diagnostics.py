@@ -251,9 +251,9 @@ def outside_support(
     """The share of the target that lies where none of the source's rows do. From 0.8 up, drjax reports no overlap.
 
     It is the largest of these shares: beyond the source's range or in a gap of it, in one column; beyond it along the
-    direction that best separates the samples, or one in which the target is widest, alone or beside the source; in an
-    empty region of up to six columns; or far from every source row. With fewer than 8 rows in a sample a gap is as
-    likely to be chance, and it is 0.
+    direction that best separates the samples, or one in which the target is widest, alone or beside the source; or in
+    an empty region of up to six columns. With fewer than 8 rows in a sample a gap is as likely to be chance, and it
+    is 0.
     """
     pair = Pair(x_source, x_target, source_mask, target_mask, source_weight, target_weight, key)
     _, prepared = pair.prepare()

@@ -112,9 +112,10 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     """A regressor corrected for covariate shift by `drjax.fit`.
 
     Args:
-        learner: "auto" for the best predictions; "ridge", "glm", "kernel_ridge", "gaussian_process", "tree" or "mlp";
-            or any scikit-learn regressor whose `fit` takes `sample_weight`, or a `Pipeline` that ends in one, which is
-            used as it is set. Under the Poisson loss, predictions are means, not their logarithms.
+        learner: "auto" for the best predictions up to a few thousand rows; "ridge", "glm", "kernel_ridge",
+            "gaussian_process", "tree" or "mlp"; or any scikit-learn regressor whose `fit` takes `sample_weight`, or a
+            `Pipeline` that ends in one, which is used as it is set. Under the Poisson loss, predictions are means, not
+            their logarithms.
         weights: A name from `drjax.weights`, or a function of (x_source, x_target) that gives `Weights`.
         selection: "evidence", "reweighting" or "paper", as in `drjax.fit`.
         learner_options: More keywords for `drjax.fit` and its learner.

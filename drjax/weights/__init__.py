@@ -7,9 +7,10 @@ Every estimator is called as `estimator(x_source, x_target, **options)` and retu
 - `source_mask`, `target_mask`: booleans that leave rows out, for samples of varying size under `vmap`.
 - `key`: a JAX key for the choice of centres and folds. None is a fixed key.
 
-Columns are standardised by the pooled mean and standard deviation unless `standardize=False`, and a `bandwidth` is in
-those units. Outlying cells are winsorised first. Copies of a row count as one row with their
-combined weight, unless the table is so discrete that equal rows are natural.
+Unless `standardize=False`, outlying cells are winsorised, at 6.6 standard deviations for a normal column, and the
+columns are standardised by the pooled mean and standard deviation. A `bandwidth` is in those units. Copies of a row
+count as one row with their combined weight, unless the table is so discrete that equal rows are independent draws.
+`entropy` matches exact means, so its limit for outliers is 100 times as far out.
 """
 
 from drjax.weights._auto import auto

@@ -120,7 +120,8 @@ def entropy(
     """The weights of least relative entropy under which every column's mean is exactly the target's.
 
     Add squares or products as columns to balance those too. Means that no weights can reach are refused, with the
-    column's name; under a trace they give NaN. A stray cell, hundreds of deviations out, counts as the target's mean.
+    column's name; under a trace they give NaN. A cell that lies hundreds of standard deviations out, in either sample,
+    counts as the target's mean.
 
     Args:
         target_means: Known means, such as a census gives, in place of `x_target`: one for each column, in order or by
