@@ -34,6 +34,7 @@ table: .venv/dev
 experiments: .venv/benchmark
 	$(BIN)/python -m experiments.accuracy.harm $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.harm --parts papers_learners --suites AB $(DATA_OPTION)
+	$(BIN)/python -m experiments.accuracy.ablation $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.questions $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.ratios
 	$(BIN)/python -m experiments.accuracy.calibration

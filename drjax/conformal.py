@@ -15,12 +15,7 @@ from drjax._base.ordering import sort_order
 from drjax._base.pytrees import bind, take
 from drjax._inputs.arrays import Numbers, beside, float_type, namespace, pad, padded_rows, trim, widen
 from drjax._inputs.checks import Checks
-from drjax.typing import (
-    Scalar,
-    Scores,
-    Vector,
-    WeightsLike,
-)
+from drjax.typing import Scalar, Scores, Vector, WeightsLike
 
 __all__ = ["intervals", "quantile", "sets"]
 

@@ -21,12 +21,7 @@ from drjax._preprocessing.pair import Pair
 from drjax._preprocessing.permutation import permutation_test
 from drjax._preprocessing.samples import Prepared
 from drjax.kernels._nystrom import default_rank
-from drjax.typing import (
-    Key,
-    Rows,
-    Vector,
-    WeightsLike,
-)
+from drjax.typing import Key, Rows, Vector, WeightsLike
 
 __all__ = ["Balance", "Diagnostics", "ShiftTest", "balance", "diagnose", "outside_support", "shift_test"]
 

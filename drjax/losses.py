@@ -11,11 +11,7 @@ from jax import Array
 from drjax._base.pytrees import Bound, bind, pytree, static
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import choice
-from drjax.typing import (
-    Labels,
-    Scalar,
-    Scores,
-)
+from drjax.typing import Labels, Scalar, Scores
 
 __all__ = ["absolute", "error", "hinge", "huber", "log", "poisson", "quantile", "squared"]
 

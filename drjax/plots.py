@@ -15,9 +15,7 @@ from drjax._inputs.checks import Checks, choice, normal_quantile
 from drjax.diagnostics import Balance, Diagnostics
 from drjax.simulate import SyntheticSweep
 from drjax.simulate._study import METHOD, TRIAL, VALUE
-from drjax.typing import (
-    WeightsLike,
-)
+from drjax.typing import WeightsLike
 from drjax.weights import effective_sample_size
 
 if TYPE_CHECKING:  # slow to import

@@ -13,6 +13,8 @@ from drjax import simulate
 ROWS = 500
 SIDES = (0.15, 0.85)
 
+_WIDTH = 0.5  # of the bias, in standard deviations of the first component
+
 
 class Split(NamedTuple):
     x: np.ndarray
@@ -31,7 +33,7 @@ def _split(
 
 
 def _biased(x: np.ndarray, alpha: float, trial: int) -> np.ndarray:
-    return np.asarray(simulate.biased_sample(jax.random.key(trial), x, alpha).mask)
+    return np.asarray(simulate.biased_sample(jax.random.key(trial), x, alpha, _WIDTH).mask)
 
 
 def paper_alpha(x: np.ndarray) -> float:
@@ -49,12 +51,20 @@ def narrow_target(x: np.ndarray, y: np.ndarray, trial: int) -> Split:
     return _split(x, y, trial, np.ones(len(x), bool), _biased(x, alpha, trial), 1 / 2)
 
 
+def narrow_target_means(x: np.ndarray, y: np.ndarray) -> list[float]:
+    """The label's mean on each of the `SIDES`, with every row of the table weighted by its chance of being drawn."""
+    component = np.asarray(simulate.first_component(x), float)
+    distances = (component - np.quantile(component, SIDES)[:, None]) / (_WIDTH * component.std())
+    return [np.average(y, weights=chances) for chances in np.exp(-(distances**2) / 2)]
+
+
 @dataclass(frozen=True)
 class Trial:
     """A split, fitted at a fixed size under masks, so that many trials and data sets share one compilation."""
 
     split: Split
     rows: int = ROWS
+    population_mean: float = np.nan  # of the label, in the population that the target is drawn from
 
     def _padded(self, array: np.ndarray) -> np.ndarray:
         return np.pad(array, [(0, self.rows - len(array))] + [(0, 0)] * (array.ndim - 1))

@@ -39,7 +39,7 @@ def share_effective(weights):
 
 
 def directional_derivative(function, point, direction, step=1e-5):
-    return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+    return float(function(point + step * direction) - function(point - step * direction)) / (2 * step)
 
 
 def narrowed(seed=0):

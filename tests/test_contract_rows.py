@@ -56,12 +56,14 @@ def test_weights_that_already_reach_the_target_leave_little_to_do(estimator):
 @pytest.mark.parametrize("side", [0, 1])
 def test_one_wild_cell_hardly_moves_the_other_rows_weights(estimator, side):
     samples = [own.copy() for own in narrowed()[::2]]
-    clean = np.asarray(estimator(*samples).values)
-    other_centres = np.asarray(estimator(*samples, key=jax.random.key(1)).values)
+    keys = [jax.random.key(seed) for seed in range(3)]
+    clean = np.array([estimator(*samples, key=key).values for key in keys])
     samples[side][0, 0] = 1e6
-    found = np.asarray(estimator(*samples).values)
-    assert rms((found - clean)[1:]) < max(0.2 * clean.std(), 1.5 * rms(other_centres - clean))
-    assert side or found[0] < 2
+    found = np.array([estimator(*samples, key=key).values for key in keys])
+    # Under one key, a near-tie between two bandwidths may fall the other way.
+    moved = np.median([rms(change[1:]) for change in found - clean])
+    assert moved < max(0.2 * clean.std(), 1.5 * rms(clean[1] - clean[0]))
+    assert side or found[:, 0].max() < 2
 
 
 def train(name, x, y, weights=None, penalty=0.01):
@@ -112,5 +114,6 @@ def test_fit_keeps_all_of_these_promises(name):
     assert weighted.risk.value == pytest.approx(float(repeated.risk.value), abs=0.3 * float(repeated.risk.stderr))
 
     x, target = np.r_[X, [[1e6, 0, 0, 0]]], np.r_[TARGET, [[0, -1e6, 0, 0]]]
-    wild = fit(x, np.append(y, y[0]), target)
+    with pytest.warns(drjax.OverlapWarning, match="column 1"):
+        wild = fit(x, np.append(y, y[0]), target)
     assert rms(wild.model(TARGET) - plain.model(TARGET)) < 0.1 * np.std(plain.model(TARGET))

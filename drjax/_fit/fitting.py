@@ -10,9 +10,7 @@ from drjax._base.pytrees import bind
 from drjax._fit.candidates import fit_candidates
 from drjax._fit.combination import Choices, combine
 from drjax._fit.functions import model_type
-from drjax._fit.learners import (
-    split_learner,
-)
+from drjax._fit.learners import split_learner
 from drjax._fit.request import read_request
 from drjax._fit.result import Fit, report
 from drjax._fit.samples import prepare_samples, read_folds
@@ -69,9 +67,9 @@ def fit(
     Args:
         x, y: The source rows and their labels.
         x_target: The target rows. None gives the tuned unweighted model.
-        learner: "auto" for the best predictions, linear or not, with `classes=` if the labels are classes; a name from
-            `drjax.learners`; a Flax NNX or Equinox module; or a function with a learner's signature. With either of
-            the last two, a row may be an image or a sequence, which is left in its own units.
+        learner: "auto" for a line blended with the outcome model, with `classes=` if the labels are classes; a name
+            from `drjax.learners`; a Flax NNX or Equinox module; or a function with a learner's signature. With either
+            of the last two, a row may be an image or a sequence, which is left in its own units.
         weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
         key: A JAX key for folds and centres. None is a fixed key.
         selection: "evidence" blends the unweighted model, its corrections and the weighted model, as `aggregate` does.

@@ -59,7 +59,7 @@ class Selection:
 
 @pytree
 class HeldOutScores:
-    """`model`'s scores on the source rows at `index` (where `mask` holds), from fits and choices made without them.
+    """`model`'s scores on the source rows at `index` (where `mask` holds), from candidates fitted without them.
 
     Under `weights`, those rows stand for the target.
     """

@@ -14,10 +14,7 @@ from drjax._base.scaling import Scaler
 from drjax._inputs.arrays import Numbers, as_array, beside, is_traced, padded_rows, trim
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import Columns, Origin, Table, align_columns, flatten_rows
-from drjax.typing import (
-    Predictor,
-    Rows,
-)
+from drjax.typing import Predictor, Rows
 
 
 def map_features(features: Callable[[Any], Any] | None, x: Numbers) -> Numbers:

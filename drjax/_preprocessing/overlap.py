@@ -52,6 +52,17 @@ def _beyond(values: Array, high: Array, minus_low: Array) -> Array:
     return jnp.maximum(values - high, -values - minus_low) - ROUNDING * (1 + abs(values))
 
 
+def _outside_columns(target: Sample, occupied: Array, high: Array, minus_low: Array) -> tuple[Array, Array]:
+    """For each column, the target's share that is past the source's range or in a gap; and the share that is unseen.
+
+    A cell is in a gap if the source has `occupied` neither its bin nor one next to it.
+    """
+    adjacent = (abs(np.arange(_BINS) - np.arange(_BINS)[:, None]) <= 1).astype(high.dtype)
+    in_gap = (adjacent @ occupied)[_bins(target.x), np.arange(len(high), dtype=np.uint32)] == 0
+    past = _beyond(target.x, high, minus_low)
+    return target.weights @ ((past > 0) | in_gap), target.weights @ (past > high + minus_low)
+
+
 def measure_overlap(everything: Sample, scaler: Scaler, source: Sample, target: Sample) -> Overlap:
     """`everything` is the whole source, which the `scaler` standardises as it has the subsamples."""
     everything, scaler, source, target = lax.stop_gradient((everything, scaler, source, target))
@@ -68,12 +79,7 @@ def measure_overlap(everything: Sample, scaler: Scaler, source: Sample, target: 
     blocks = each_block(extremes, everything.x, everything.mask)
     occupied, high, minus_low, *summaries_range = (extreme.max(axis=0) for extreme in blocks)
 
-    # A cell is in a gap if no source row has its bin or one next to it.
-    adjacent = (abs(np.arange(_BINS) - np.arange(_BINS)[:, None]) <= 1).astype(high.dtype)
-    in_gap = (adjacent @ occupied)[_bins(tested.x), columns] == 0
-    past_column = _beyond(tested.x, high, minus_low)
-    by_column = tested.weights @ ((past_column > 0) | in_gap)
-    unseen = tested.weights @ (past_column > high + minus_low)
+    by_column, unseen = _outside_columns(tested, occupied, high, minus_low)
 
     # The summaries were fitted to the even rows.
     odd_rows = normalized(tested.weights * (np.arange(len(tested.x)) % 2).astype(high.dtype))

@@ -12,10 +12,7 @@ from drjax._inputs.checks import Checks, limit_rows
 from drjax._inputs.model import Model, map_features
 from drjax.kernels._products import Expansion
 from drjax.solvers._linalg import eigh
-from drjax.typing import (
-    Rows,
-    WeightsLike,
-)
+from drjax.typing import Rows, WeightsLike
 
 MAX_ROWS = 8192
 

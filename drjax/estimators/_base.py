@@ -19,11 +19,7 @@ from drjax._preprocessing.overlap import UNSEEN_SHARE
 from drjax.diagnostics import Diagnostics, diagnose
 from drjax.estimators._frames import Encoded, FrameEncoder, as_pandas
 from drjax.estimators._shift_pipeline import ShiftPipeline
-from drjax.typing import (
-    Key,
-    RandomState,
-    WeightEstimator,
-)
+from drjax.typing import Key, RandomState, WeightEstimator
 
 _FLOATS = [np.float64, np.float32]
 

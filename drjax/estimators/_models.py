@@ -20,16 +20,7 @@ from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded
 from drjax.estimators._labels import far_offset, read_classes, two_columns
-from drjax.typing import (
-    Labels,
-    Learner,
-    Network,
-    RandomState,
-    Rows,
-    Scalar,
-    Vector,
-    WeightEstimator,
-)
+from drjax.typing import Labels, Learner, Network, RandomState, Rows, Scalar, Vector, WeightEstimator
 
 _FAR_CELLS = 0.5  # of the source's range, beyond it
 

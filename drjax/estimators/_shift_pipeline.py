@@ -5,12 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from drjax.typing import (
-    Labels,
-    Rows,
-    Scalar,
-    Vector,
-)
+from drjax.typing import Labels, Rows, Scalar, Vector
 
 
 class ShiftPipeline(Pipeline):

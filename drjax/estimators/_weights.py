@@ -13,14 +13,7 @@ from drjax._fit.weighting import resolve_weights, uniform_weights
 from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import ShiftEstimator
 from drjax.folds import check_codes
-from drjax.typing import (
-    Labels,
-    RandomState,
-    Rows,
-    Scalar,
-    Vector,
-    WeightEstimator,
-)
+from drjax.typing import Labels, RandomState, Rows, Scalar, Vector, WeightEstimator
 
 
 class ImportanceWeights(ShiftEstimator):

@@ -14,11 +14,7 @@ from drjax._inputs.arrays import float_type, padded_rows
 from drjax._inputs.checks import Checks, check_key, count
 from drjax._inputs.tables import find_origin
 from drjax.kernels._functions import Kernel
-from drjax.typing import (
-    Key,
-    Rows,
-    Scalar,
-)
+from drjax.typing import Key, Rows, Scalar
 
 BANDWIDTH_ROWS = 48
 # Within tight clusters far apart, float32 can't resolve a kernel narrower than this share of the long distances.

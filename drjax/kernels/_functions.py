@@ -13,10 +13,7 @@ from drjax._base.pytrees import Bound, bind, pytree
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import Checks, choice
 from drjax._inputs.tables import Table, find_origin, zero_origin
-from drjax.typing import (
-    Rows,
-    Scalar,
-)
+from drjax.typing import Rows, Scalar
 
 KernelFunction = Callable[[Array, Array], Array]
 _MATERN_POLYNOMIALS = {0: [1.0], 1: [1.0, 1.0], 2: [1.0, 1.0, 1 / 3]}

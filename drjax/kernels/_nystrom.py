@@ -19,11 +19,7 @@ from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
 from drjax.kernels._products import Expansion
 from drjax.solvers._linalg import whitener
-from drjax.typing import (
-    Key,
-    Rows,
-    Scalar,
-)
+from drjax.typing import Key, Rows, Scalar
 
 MAX_RANK = 4096
 

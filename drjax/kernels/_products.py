@@ -16,11 +16,7 @@ from drjax._inputs.checks import Checks, check_key
 from drjax._inputs.tables import find_origin, zero_origin
 from drjax.kernels._bandwidths import BANDWIDTH_ROWS, with_bandwidth
 from drjax.kernels._functions import Kernel, KernelFunction, check_kernel
-from drjax.typing import (
-    Rows,
-    Scalar,
-    WeightsLike,
-)
+from drjax.typing import Rows, Scalar, WeightsLike
 
 _Padded = tuple[Array, Array]  # a padded table, with weights of 1 on its real rows
 _TILE_ENTRIES = 1 << 19

@@ -13,11 +13,7 @@ from drjax._inputs.arrays import float_type, namespace
 from drjax._inputs.checks import Checks
 from drjax._inputs.tables import find_origin
 from drjax.solvers._linalg import eigh
-from drjax.typing import (
-    Key,
-    Rows,
-    Scalar,
-)
+from drjax.typing import Key, Rows, Scalar
 
 _DRAWS = 31
 

@@ -15,9 +15,7 @@ from drjax._base.pytrees import Bound, bind, pytree, static
 from drjax._base.sampling import as_key
 from drjax._inputs.checks import check_key, count
 from drjax.simulate._sweep import sweep
-from drjax.typing import (
-    Key,
-)
+from drjax.typing import Key
 
 if TYPE_CHECKING:
     import pandas as pd

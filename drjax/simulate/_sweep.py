@@ -18,9 +18,7 @@ from drjax._base.programs import run
 from drjax._base.pytrees import Bound, bind, pytree, take
 from drjax._inputs.arrays import as_array, beside, is_traced
 from drjax._inputs.checks import check_key, count
-from drjax.typing import (
-    Key,
-)
+from drjax.typing import Key
 
 # A CPU is fastest when a chunk stays in its cache; an accelerator wants a large one.
 _CPU_MEMORY = 1 << 24

@@ -15,11 +15,7 @@ from drjax._inputs.arrays import as_array, float_type, namespace
 from drjax._inputs.checks import Checks, choice, count
 from drjax.learners import ridge_path
 from drjax.simulate._sweep import sweep
-from drjax.typing import (
-    Key,
-    Scalar,
-    Vector,
-)
+from drjax.typing import Key, Scalar, Vector
 from drjax.weights import kliep
 
 PENALTIES = np.logspace(-6, 2, 9)

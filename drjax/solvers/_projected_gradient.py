@@ -17,10 +17,7 @@ from drjax._inputs.checks import Checks, count
 from drjax._inputs.warnings import warn_unless_converged
 from drjax.solvers._implicit import implicit_solution
 from drjax.solvers._projections import Box, check_box, find_shift, onto_face, project
-from drjax.typing import (
-    Scalar,
-    Vector,
-)
+from drjax.typing import Scalar, Vector
 
 Matvec = Callable[[Array], Array]
 _STEPS_PER_CHECK = 8

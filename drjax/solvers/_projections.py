@@ -10,10 +10,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import safe_divide
 from drjax._inputs.arrays import Numbers, float_type
 from drjax._inputs.checks import Checks
-from drjax.typing import (
-    Scalar,
-    Vector,
-)
+from drjax.typing import Scalar, Vector
 
 _MAX_STEPS = 200
 # Errors of the sum, in units of its rounding.

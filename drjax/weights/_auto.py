@@ -75,7 +75,7 @@ def _choose_features(x: Array, domains: Domains, centres: Sample, threshold: Arr
 
     excess = jnp.maximum(column_scores(x, domains) - threshold, 0)
     relevance = normalized(varies * jnp.sqrt(excess + 1e-3 / columns)) + 1e-20
-    kernel = Kernel(bind(unit_gaussian), _BANDWIDTH)
+    kernel = Kernel(bind(unit_gaussian), jnp.asarray(_BANDWIDTH, x.dtype))
     bumps = nystrom_map(kernel, replace(centres, x=centres.x * jnp.sqrt(relevance)))
     return _Features(mean_squares, varies / jnp.sqrt(columns), components, relevance, bumps)
 

@@ -125,7 +125,7 @@ def kmm(
     Args:
         bandwidth: The kernel's σ. The default is the median distance.
         upper: The largest weight, 1000 by default.
-        penalty: By default, chosen from the rows so as to minimise the weights' estimated squared error.
+        penalty: By default, the one that maximises the evidence for the gap between the samples' kernel means.
         rank: The number of Nyström features, or None for the whole Gram matrix, which takes at most 20,000 source
             rows. "auto" is None up to 512 rows, and 128 or more features beyond.
         tol: How far the objective may be from its minimum, as a share of the uniform weights' MMD².

@@ -46,7 +46,6 @@ def ours(trial: protocols.Trial, classes: bool) -> Results:
 
 def new_rows(trial: protocols.Trial, classes: bool) -> Results:
     """Each half of the target, scored by fits that saw only the other. The baseline is refitted too."""
-    # Even the unweighted fit depends on the target, which decides whether wild source rows are left out.
     parts, scores = [trial.with_target(slice(side, None, 2)) for side in (0, 1)], []
     for given, other in (parts, parts[::-1]):
         result = given.fit(_linear(classes), given.weights(drjax.weights.auto))

@@ -30,11 +30,11 @@ def boosted() -> Any:
     )
 
 
-def label_mean(split: protocols.Split) -> Results:
-    found, spread = drjax.target_mean(*split[:3]), np.std(np.append(split.y, split.y_target))
-    return {
-        "mean": (np.array([found.value, split.y.mean(), found.lower, found.upper]) - split.y_target.mean()) / spread
-    }
+def label_mean(trial: protocols.Trial) -> Results:
+    x, y, x_target, y_target = trial.split
+    found = drjax.target_mean(x, y, x_target)
+    errors = np.array([found.value, y.mean(), found.lower, found.upper]) - trial.population_mean
+    return {"mean": errors / np.std(np.append(y, y_target))}
 
 
 def _expected_score(metric: str, chances: np.ndarray, scores: np.ndarray) -> float:
@@ -49,8 +49,9 @@ def _score(metric: str, y: np.ndarray, scores: np.ndarray, weights: Any = None) 
     return metrics.roc_auc_score(y, scores, sample_weight=weights) if np.ptp(y) else np.nan
 
 
-def model_score(split: protocols.Split) -> Results:
+def model_score(trial: protocols.Trial) -> Results:
     """Half of the source trains the model, and the other half judges it."""
+    split = trial.split
     model, x, y = boosted().fit(split.x[::2], split.y[::2]), split.x[1::2], split.y[1::2]
     on_source, on_target = (model.predict_proba(own)[:, 1] for own in (x, split.x_target))
     calibrated = IsotonicRegression(out_of_bounds="clip").fit(on_source, y > 0).predict(on_target)
@@ -66,8 +67,8 @@ def model_score(split: protocols.Split) -> Results:
     return results
 
 
-def own_classifier(split: protocols.Split) -> Results:
-    x, y, x_target, y_target = split
+def own_classifier(trial: protocols.Trial) -> Results:
+    x, y, x_target, y_target = trial.split
     corrected = estimators.DoublyRobustClassifier(boosted()).fit(x, y, X_target=x_target)
     losses = [
         metrics.log_loss(y_target, own.predict_proba(x_target), labels=[-1, 1])
@@ -79,7 +80,7 @@ def own_classifier(split: protocols.Split) -> Results:
 
 
 # Each part, its suites, and whether it needs classes.
-PARTS: dict[str, tuple[Callable[[protocols.Split], Results], str, bool]] = {
+PARTS: dict[str, tuple[Callable[[protocols.Trial], Results], str, bool]] = {
     "label_mean": (label_mean, "AB", False),
     "model_score": (model_score, "B", True),
     "own_classifier": (own_classifier, "AB", True),
@@ -90,7 +91,7 @@ def run_data_set(arguments: argparse.Namespace, part: str, problem: tuple[str, s
     warnings.simplefilter("ignore")
     trial = trials_of(arguments.data, *problem)[0]
     path = f"questions/{part}-{'-'.join(problem)}"
-    done = store.resume(path, arguments.trials, lambda number: PARTS[part][0](trial(number).split))
+    done = store.resume(path, arguments.trials, lambda number: PARTS[part][0](trial(number)))
     return {name: store.column(done, name) for name in done[0]}
 
 

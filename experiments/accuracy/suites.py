@@ -7,13 +7,14 @@ import numpy as np
 from drjax.estimators._frames import FrameEncoder
 from experiments import datasets, protocols
 from experiments.accuracy import natural_shifts
+from experiments.protocols import ROWS
 
 NATURAL_ROWS = 1000
 Trials = Callable[[int], protocols.Trial]
 
 
 def halves(suite: str) -> dict[str, list[str]]:
-    """The methods were designed on every other data set. The rest were scored once they were fixed."""
+    """Alternate data sets. Both halves have been looked at in designing the methods."""
     names = list(natural_shifts.SHIFTS) if suite == "C" else datasets.NAMES
     return {"held-out": names[1::2], "development": names[::2], "all": names}
 
@@ -41,6 +42,7 @@ def trials_of(catalogue: datasets.Catalogue, suite: str, name: str) -> tuple[Tri
     x, y = catalogue.load(name)
     classes = name in datasets.CLASSIFICATION
     if suite == "B":
-        return lambda number: protocols.Trial(protocols.narrow_target(x, y, number)), classes
+        means = protocols.narrow_target_means(x, y)
+        return lambda number: protocols.Trial(protocols.narrow_target(x, y, number), ROWS, means[number % 2]), classes
     alpha = protocols.paper_alpha(x)
-    return lambda number: protocols.Trial(protocols.narrow_source(x, y, alpha, number)), classes
+    return lambda number: protocols.Trial(protocols.narrow_source(x, y, alpha, number), ROWS, y.mean()), classes

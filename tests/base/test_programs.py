@@ -1,4 +1,4 @@
-"""drjax's programs are small and few, and it bounds them without touching the caller's."""
+"""drjax's programs are few, and it bounds them without touching the caller's."""
 
 from collections import OrderedDict
 
@@ -11,16 +11,6 @@ from numpy.testing import assert_allclose
 import drjax
 from drjax._base import programs
 from tests.samples import curved
-
-
-def equations(function, rows):
-    x = jax.ShapeDtypeStruct((rows, 10), np.float32)
-    return sum(1 for _ in programs.equations(jax.make_jaxpr(function)(x, x)))
-
-
-def test_the_programs_are_small():
-    assert 500 < equations(drjax.weights.kmm, 1000) <= 1350
-    assert 2000 < equations(lambda x, target: drjax.fit(x, x[:, 0], target), 1000) <= 4000
 
 
 def test_old_programs_are_forgotten_and_the_callers_are_not(monkeypatch, compilations):

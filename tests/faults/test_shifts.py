@@ -1,6 +1,7 @@
 """Ordinary shifts that are easy to miss, and ordinary tables in which one is easy to invent."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -96,10 +97,14 @@ def test_the_correction_has_no_cliff(name):
 def test_one_wild_cell_hardly_moves_the_fit(side, value):
     x, target = X.copy(), TARGET.copy()
     (x if side == "source" else target)[0, 0] = value
-    clean, result = drjax.fit(X, Y, TARGET), drjax.fit(x, Y, target)
+    with nullcontext() if side == "source" else pytest.warns(drjax.OverlapWarning, match="column 0"):
+        clean, result = drjax.fit(X, Y, TARGET), drjax.fit(x, Y, target)
     errors = [float(np.mean((own.model(TARGET) - Y_TARGET)[1:] ** 2)) for own in (clean, result)]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
-    assert result.risk.value == pytest.approx(float(clean.risk.value), rel=0.15)
+    if side == "source":
+        assert result.risk.value == pytest.approx(float(clean.risk.value), rel=0.15)
+    else:
+        assert result.risk.upper > np.mean((result.model(target) - Y_TARGET) ** 2) > 2 * errors[0]
     assert ("Left out 1 source row" in result.choice) == (side == "source")
 
 

@@ -165,6 +165,16 @@ def test_a_target_that_would_skip_a_pipelines_transformers_is_refused():
     assert Pipeline(steps()[1:]).fit(X, Y, model__X_target=X_TARGET)[-1].choice_.startswith("Blended")
 
 
+def test_a_step_of_a_pipeline_may_make_its_own_target():
+    class Reweighted(Ridge):
+        def fit(self, X, y):
+            self.weights_ = ImportanceWeights().fit(X, X_target=X[X[:, 0] > 0]).weights_
+            return super().fit(X, y, self.weights_)
+
+    weights = Pipeline([steps()[0], ("model", Reweighted())]).fit(X, Y)[-1].weights_
+    assert np.average(X[:, 0] > 0, weights=weights) > 0.75
+
+
 def test_a_shift_pipeline_refuses_unknown_keywords_and_may_end_in_passthrough():
     with pytest.raises(ValueError, match="X_taget"):
         ShiftPipeline(steps()[1:]).fit(X, Y, X_taget=X_TARGET)

@@ -1,0 +1,100 @@
+"""Cases that need a rule or a term of the variance. `experiments.accuracy.ablation` takes those out in turn."""
+
+import numpy as np
+import pytest
+
+import drjax
+from tests.faults.test_rare_rows import covers, draw, excess_error
+from tests.samples import curved
+
+pytestmark = pytest.mark.filterwarnings("ignore::drjax.OverlapWarning")
+
+
+def test_a_far_code_leaves_its_columns_scale():
+    _, x, x_target, noise = draw()
+    y = np.sin(2 * x[:, 0]) + 0.3 * noise
+    x[:10, 0] = 9999
+    assert excess_error(drjax.fit(x, y, x_target, "auto").model, x_target, np.sin(2 * x_target[:, 0])) < 0.02
+
+
+def test_a_source_row_far_past_the_target_gets_little_weight():
+    _, x, x_target, _ = draw()
+    x_target[:, 0] += 1
+    x[0, 0] = 12
+    assert drjax.weights.auto(x, x_target).values[0] < 10
+
+
+def test_the_means_of_a_long_table_are_balanced():
+    _, x, x_target, _ = draw(rows=100_000)
+    x_target += 0.03
+    gaps = drjax.weights.auto(x, x_target).values @ x / len(x) - x_target.mean(axis=0)
+    assert abs(gaps).max() < 0.01
+
+
+def test_idle_columns_cost_little():
+    rng = np.random.default_rng(0)
+    x, x_target = rng.normal(size=(2, 800, 12))
+    model = drjax.fit(x, x[:, 0] * x[:, 1] + 0.3 * rng.normal(size=800), x_target, "auto").model
+    assert excess_error(model, x_target, x_target[:, 0] * x_target[:, 1]) < 0.08
+
+
+def test_a_curve_is_not_followed_along_its_line():
+    _, x, x_target, noise = draw()
+    x_target[:, 0] = 30
+    model = drjax.learners.outcome(x, np.tanh(2 * x[:, 0]) + 0.1 * noise)
+    assert abs(model(x_target).mean() - 1) < 3
+
+
+def test_a_few_heavy_rows_cannot_choose_the_model():
+    def moved(seed):
+        rng, x, x_target, noise = draw(seed)
+        result = drjax.fit(x, x[:, 0] + noise, x_target, weights=rng.lognormal(0, 3, 800), selection="reweighting")
+        return excess_error(result.model, x_target, result.unweighted(x_target))
+
+    assert np.mean([moved(seed) for seed in range(12)]) < 0.025
+
+
+def test_a_far_target_row_does_not_steer_the_line():
+    x, y, x_target, _ = curved()
+    far = x_target.copy()
+    far[0, 0] = 999
+    assert excess_error(drjax.fit(x, y, far).model, x_target, drjax.fit(x, y, x_target).model(x_target)) < 0.01
+
+
+def test_one_huge_weight_does_not_decide_the_mean():
+    _, x, x_target, noise = draw()
+    noise[0] = 3
+    assert abs(drjax.target_mean(x, noise, x_target, np.append(800, np.ones(799))).value) < 0.3
+
+
+def test_an_unbalanced_mean_has_the_slopes_error():
+    """Least squares' variance at the target's mean row, which lies 1.5 deviations away along each of 12 columns."""
+    rng = np.random.default_rng(0)
+    x, centre = rng.uniform(-(3**0.5), 3**0.5, (800, 12)), np.full(12, 1.5)
+    x_target = centre + 0.01 * rng.normal(size=(800, 12))
+    found = drjax.target_mean(x, x.sum(axis=1) + rng.normal(size=800), x_target, np.ones(800))
+    assert found.stderr > 0.9 * np.sqrt((1 + centre @ centre) / 800)
+
+
+def test_a_few_far_rows_may_follow_another_slope():
+    _, x, x_target, noise = draw()
+    x_target[:3, 0] = 100
+    assert covers(drjax.target_mean(x, x[:, 0] + 0.3 * noise, x_target), np.minimum(x_target[:, 0], 4).mean())
+
+
+def test_rows_in_a_gap_may_have_other_labels():
+    _, x, x_target, noise = draw()
+    for rows in (x, x_target):
+        rows[:, 0] += 1.5 * np.sign(rows[:, 0])
+    x_target[:300, 0] = 0
+    assert covers(drjax.target_mean(x, noise, x_target), 300 / 800)  # if the gap's labels are one deviation higher
+
+
+def test_a_risk_holds_a_small_targets_measured_loss():
+    def coverage(seed):
+        rng, x, x_target, noise = draw(seed)
+        result, x_target = drjax.fit(x, x[:, 0] + noise, x_target[:40]), x_target[:40]
+        measured = np.mean((np.asarray(result.model(x_target)) - x_target[:, 0] - rng.normal(size=(200, 40))) ** 2, 1)
+        return np.mean((result.risk.lower <= measured) & (measured <= result.risk.upper))
+
+    assert np.mean([coverage(seed) for seed in range(8)]) >= 0.92
