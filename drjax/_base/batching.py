@@ -19,7 +19,9 @@ _GRID_MEMORY = 1 << 29
 
 def _largest_array(jaxpr: Any) -> int:
     arrays = (variable.aval for equation in equations(jaxpr) for variable in equation.outvars)
-    sizes = (math.prod(own.shape) * getattr(own.dtype, "itemsize", 8) for own in arrays if hasattr(own, "shape"))
+    sizes = (
+        math.prod(array.shape) * getattr(array.dtype, "itemsize", 8) for array in arrays if hasattr(array, "shape")
+    )
     return max([1, *sizes])
 
 

@@ -28,7 +28,7 @@ def _fitting_rows(arrays: tuple[Array, ...]) -> int:
     """The rows of a block, which on a CPU should stay in its cache."""
     if jax.default_backend() != "cpu" or len(arrays[0]) <= _WHOLE_ROWS:
         return _MOST_ROWS
-    rows = _CACHED_CELLS // max(math.prod(own.shape[1:]) for own in arrays)
+    rows = _CACHED_CELLS // max(math.prod(array.shape[1:]) for array in arrays)
     return min(max(1 << rows.bit_length() >> 1, _LEAST_ROWS), _MOST_ROWS)
 
 
@@ -37,10 +37,12 @@ def _in_blocks(function: Callable[..., T], arrays: tuple[Array, ...], block_rows
     rows = len(arrays[0])
     blocks = -(-rows // block_rows)
     run = -(-rows // (blocks * _LANES))
-    laid_out = [pad_rows(own, _LANES * blocks * run).reshape(_LANES, blocks, run, *own.shape[1:]) for own in arrays]
+    laid_out = [
+        pad_rows(array, _LANES * blocks * run).reshape(_LANES, blocks, run, *array.shape[1:]) for array in arrays
+    ]
 
     def on_block(index: Array) -> T:
-        parts = (lax.dynamic_slice_in_dim(own, index, 1, axis=1, allow_negative_indices=False) for own in laid_out)
+        parts = (lax.dynamic_slice_in_dim(array, index, 1, axis=1, allow_negative_indices=False) for array in laid_out)
         return function(*(part.reshape(_LANES * run, *part.shape[3:]) for part in parts))
 
     return blocks, jax.checkpoint(on_block, prevent_cse=False)

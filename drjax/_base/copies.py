@@ -46,7 +46,10 @@ def find_copies(x: Array, labels: Array, present: Array, projection: Array) -> t
     counts = jnp.stack([same_row & ~same_label, new_row & same_label, new_row, first[1:] & (copies[1:] > 1)])
     disagreeing, agreeing, distinct, sets = counts.sum(axis=1, dtype=x.dtype)
     discrete = disagreeing * agreeing > _DISAGREEING * distinct * jnp.minimum(sets, (distinct - agreeing) / 2)
-    discrete |= (disagreeing == 0) & (_log_possible_rows(x, present) < jnp.log(_SPARSE * (distinct + 1)))
+    # Unless the columns decide the label, it is one more column in which rows may differ.
+    log_possible = _log_possible_rows(x, present)
+    log_possible += (disagreeing > 0) * _log_possible_rows(labels[:, None].astype(x.dtype), present)
+    discrete |= log_possible < jnp.log(_SPARSE * (distinct + disagreeing + 1))
 
     # A common case, such as a row of zeros, is split into ever smaller sets the more common it is.
     common = _COMMON * (present.sum(dtype=x.dtype) - copies + 1) / (distinct + 1)

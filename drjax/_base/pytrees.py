@@ -68,7 +68,7 @@ def _wrap(leaf: Any) -> Any:
         return leaf
     if _is_keyword_partial(leaf):
         return bind(leaf)
-    return jax.tree.map(lambda own: own if isinstance(own, ARRAYS) else _Static(own), leaf)
+    return jax.tree.map(lambda part: part if isinstance(part, ARRAYS) else _Static(part), leaf)
 
 
 def _is_keyword_partial(function: Any) -> bool:

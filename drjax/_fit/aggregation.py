@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from drjax import losses
-from drjax._base.arithmetic import by_row, effective_rows, normalized
+from drjax._base.arithmetic import by_row, effective_rows, normalized, safe_divide
 from drjax._inputs.arrays import float_type, pad, padded_rows
 from drjax._inputs.checks import Checks
 from drjax.losses import Loss, LossFunction
@@ -36,11 +36,11 @@ def _quasi_likelihood(loss: Loss, y: Array, scores: Array, weights: Array, step:
 
     The loss over φ acts as minus a log likelihood. Central differences need no derivative, so a loss may have kinks.
     """
-    tiny = jnp.finfo(weights.dtype).tiny ** 0.5
     low, middle, high = row_losses(loss, y, jnp.stack([scores - step, scores, scores + step]), weights > 0)
-    second_difference = abs(weights @ (low + high - 2 * middle)) + 1e-3 * weights @ abs(high - low) + tiny
-    dispersion = weights @ ((high - low) * ((high - low) / second_difference)) / 4 + tiny
-    return second_difference / step**2, dispersion
+    second_difference = abs(weights @ (low + high - 2 * middle)) + 1e-3 * weights @ abs(high - low)
+    dispersion = weights @ ((high - low) * safe_divide(high - low, second_difference)) / 4
+    # A perfect fit has no dispersion, and then the best candidate takes all.
+    return second_difference / step**2, jnp.where(dispersion > 0, dispersion, jnp.finfo(weights.dtype).tiny ** 0.5)
 
 
 def aggregation_shares(
@@ -64,7 +64,7 @@ def aggregation_shares(
     if not loss.of_classes:
         best = held_out[risks.reshape(-1, len(held_out))[-1].argmin()]
         apart = jnp.nanmean(squared_distances(held_out, all_rows)) + 1e-6 * (all_rows @ best**2).mean()
-        step = lax.stop_gradient(jnp.sqrt(apart)) + jnp.finfo(weights.dtype).tiny ** 0.25
+        step = lax.stop_gradient(jnp.sqrt(apart + (apart == 0)))
         curvature, dispersion = _quasi_likelihood(loss, y, best, all_rows, step)
     misfit = effective_rows(weights)[..., None] * (risks - risks.min(axis=-1, keepdims=True)) / temperature
     cost = jnp.fmin(misfit + prior_precision * curvature * distances / 2, jnp.inf)

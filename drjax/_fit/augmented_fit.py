@@ -124,24 +124,26 @@ def augmented_fit(
     if (source_predictions is None) != (target_predictions is None):
         raise ValueError("source_predictions and target_predictions go together. Pass both, or neither.")
     pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights)
-    checks, dtype, classes = pair.checks, pair.dtype, None if classes is None else count("classes", classes, 2)
-    y, penalty = (
-        checks.labels(y, pair.rows, pair.source.mask, classes, dtype),
-        pair.number("penalty", penalty, at_least=0),
-    )
-    shape, (origin, (source, target)), imputed = score_shape(y, classes)[1:], pair.padded(), []
+    checks, dtype = pair.checks, pair.dtype
+    classes = None if classes is None else count("classes", classes, 2)
+    y = checks.labels(y, pair.rows, pair.source.mask, classes, dtype)
+    penalty = pair.number("penalty", penalty, at_least=0)
+    shape = score_shape(y, classes)[1:]
     limit_columns("x, counted once for each output,", pair.width * (shape or (1,))[0])
+    origin, (source, target) = pair.padded()
+
+    imputed = []
     for side, given, table, padded in (
         ("source", source_predictions, pair.source, source),
         ("target", target_predictions, pair.target, target),
     ):
         if given is not None:
-            given, expected = checks.array(f"{side}_predictions", given), (len(table.x), *shape)
+            name = f"{side}_predictions"
+            given = checks.array(name, given)
+            expected = (len(table.x), *shape)
             if given.shape != expected:
-                raise ValueError(
-                    f"{side}_predictions has shape {given.shape}. Pass one for each row, of shape {expected}."
-                )
-            imputed.append(pad(checks.finite(f"{side}_predictions", given, table.mask), len(padded[0]), dtype=dtype))
+                raise ValueError(f"{name} has shape {given.shape}. Pass one for each row, of shape {expected}.")
+            imputed.append(pad(checks.finite(name, given, table.mask), len(padded[0]), dtype=dtype))
 
     ratio = checks.array("weights", resolve_weights(pair, weights, key)[0].values)
     y, ratio = (pad(values, len(source[0]), dtype=dtype) for values in (y, ratio))

@@ -30,7 +30,7 @@ from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method
 from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.losses import Loss
 from drjax.solvers._convex import minimize_loss, slopes
-from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Key, Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 2e-6, 1e-10  # in float32 and in float64
 _TEST_ROWS = 64
@@ -156,7 +156,7 @@ class GLM(LearnerSettings):
 @configured_by(GLM)
 def glm(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 1.0,
     prior: Predictor | Network | None = None,

@@ -26,7 +26,7 @@ from drjax.learners._ridge_radius import penalty_for_radius
 from drjax.learners._ridge_spectrum import inverses
 from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import add_diagonal, solve_positive, weighted_gram
-from drjax.typing import Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _REGULAR = 100  # a penalty of this many roundings of the largest variance makes the system safely regular
 
@@ -125,7 +125,7 @@ class Ridge(LearnerSettings):
 @configured_by(Ridge)
 def ridge(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalty: Scalar = 1.0,
     prior: Predictor | Network | None = None,
@@ -152,7 +152,7 @@ def ridge(
 
 def ridge_path(
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None = None,
     penalties: Vector = (1e-4, 1e-3, 1e-2, 1e-1, 1.0),
     prior: Predictor | Network | None = None,

@@ -33,7 +33,7 @@ from drjax._networks.adapters import as_model, is_module
 from drjax.kernels._functions import Kernel, check_kernel
 from drjax.kernels._nystrom import check_rank
 from drjax.learners._problem import Centring, Intercept, Method, Problem, score_shape
-from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
+from drjax.typing import Key, Labels, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _EXACT_BY_DEFAULT = 1024
 _DEFAULT_RANK = 512
@@ -121,7 +121,7 @@ def _choose_origin(table: Table, dtype: np.dtype, centring: Centring, intercept:
 def train(
     settings: LearnerSettings,
     x: Rows,
-    y: Vector,
+    y: Labels,
     weights: WeightsLike | None,
     penalty: Scalar | None,
     prior: Predictor | Network | None,

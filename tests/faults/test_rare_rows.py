@@ -156,7 +156,17 @@ def test_any_number_of_copies_counts_as_one_row():
     x, y = x[:24], (x[:, 0] + noise)[:24]
     risks = [drjax.fit(np.repeat(x, times, 0), np.repeat(y, times), x_target, "auto").risk for times in (1, 32, 33)]
     assert all(covers(risk, 1.5) and 1 < risk.value < 2 for risk in risks)
-    assert risks[1].value == pytest.approx(float(risks[2].value), rel=0.01)
+    assert_allclose(risks[1].value, risks[2].value, rtol=0.01)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_equal_rows_of_a_yes_no_table_are_not_copies(columns):
+    rng = np.random.default_rng(0)
+    x, x_target = rng.random((2, 800, columns)) < np.array([0.3, 0.5])[:, None, None]
+    found = drjax.target_mean(1.0 * x, 1.0 * (rng.random(800) < 0.3 + 0.4 * x[:, 0]), 1.0 * x_target)
+    assert drjax.weights.auto(1.0 * x, 1.0 * x_target).values @ x[:, 0] / 800 == pytest.approx(0.5, abs=0.04)
+    assert covers(found, 0.5)
+    assert found.stderr == pytest.approx(0.021, rel=0.2)
 
 
 def test_kmm_leaves_little_on_a_cluster_that_the_target_lacks():

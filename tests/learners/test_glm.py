@@ -85,7 +85,7 @@ def test_fit_gives_a_poisson_learner_whole_counts_and_reports_in_its_loss(option
     y, y_target = np.random.default_rng(0).poisson(20 * np.exp(np.tanh([mean / 2, target_mean / 2])))
     result = drjax.fit(x, y, x_target, **options)
     corrected, unweighted = (loss(y_target, model(x_target)).mean() for model in (result.model, result.unweighted))
-    assert result.risk.lower < corrected < result.risk.upper < result.risk.value + 0.3 * abs(result.risk.value)
+    assert result.risk.lower < corrected < result.risk.upper < result.risk.lower + 0.6 * abs(result.risk.value)
     assert corrected < unweighted - 0.2
 
 

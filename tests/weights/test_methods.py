@@ -199,7 +199,7 @@ def test_auto_finds_two_shifted_columns_among_one_hot_and_noise_columns():
     truth = np.exp(0.6 * source[:, :2].sum(axis=1) - 0.36)
     found = weights.auto(source, target)
     assert np.std(found.values - truth) < 0.25 * truth.std()
-    assert sum(found.settings.values()) == pytest.approx(1, abs=1e-5)
+    assert found.settings["linear"] == pytest.approx(2, abs=0.5)
 
 
 @pytest.mark.parametrize("estimator", [weights.kmm, weights.kliep])
