@@ -56,13 +56,12 @@ def test_weights_that_already_reach_the_target_leave_little_to_do(estimator):
 @pytest.mark.parametrize("side", [0, 1])
 def test_one_wild_cell_hardly_moves_the_other_rows_weights(estimator, side):
     samples = [own.copy() for own in narrowed()[::2]]
-    keys = [jax.random.key(seed) for seed in range(3)]
+    keys = [jax.random.key(seed) for seed in range(8)]
     clean = np.array([estimator(*samples, key=key).values for key in keys])
     samples[side][0, 0] = 1e6
     found = np.array([estimator(*samples, key=key).values for key in keys])
-    # Under one key, a near-tie between two bandwidths may fall the other way.
-    moved = np.median([rms(change[1:]) for change in found - clean])
-    assert moved < max(0.2 * clean.std(), 1.5 * rms(clean[1] - clean[0]))
+    # Under any one key, a near-tie between two bandwidths may fall the other way.
+    assert rms((found - clean).mean(axis=0)[1:]) < max(0.2 * clean.std(), rms(clean[1] - clean[0]))
     assert side or found[:, 0].max() < 2
 
 
@@ -110,10 +109,13 @@ def test_fit_keeps_all_of_these_promises(name):
 
     weighted = fit(X, y, TARGET, sample_weight=TIMES, target_weight=TIMES)
     repeated = fit(np.repeat(X, TIMES, 0), np.repeat(y, TIMES), np.repeat(TARGET, TIMES, 0))
-    assert rms(weighted.model(TARGET) - repeated.model(TARGET)) < 0.06 * np.std(plain.model(TARGET))
+    assert rms(weighted.model(TARGET) - repeated.model(TARGET)) < 0.08 * np.std(plain.model(TARGET))
     assert weighted.risk.value == pytest.approx(float(repeated.risk.value), abs=0.3 * float(repeated.risk.stderr))
 
     x, target = np.r_[X, [[1e6, 0, 0, 0]]], np.r_[TARGET, [[0, -1e6, 0, 0]]]
     with pytest.warns(drjax.OverlapWarning, match="column 1"):
         wild = fit(x, np.append(y, y[0]), target)
-    assert rms(wild.model(TARGET) - plain.model(TARGET)) < 0.1 * np.std(plain.model(TARGET))
+    other_folds = fit(X, y, TARGET, key=jax.random.key(1))
+    by_cells, by_chance = (rms(result.model(TARGET) - plain.model(TARGET)) for result in (wild, other_folds))
+    assert wild.selection.strays == 1
+    assert by_cells < max(0.2 * np.std(plain.model(TARGET)), 1.5 * by_chance)

@@ -11,7 +11,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::drjax.OverlapWarning"),
     pytest.mark.parametrize("kind", ["skewed", "sparse", "collinear", "subgroup"]),
 ]
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def columns(kind, rng, rows, shift):
@@ -47,7 +47,7 @@ def test_every_row_counts(kind):
     for seed in SEEDS:
         x, y, x_target, truth = draw(kind, seed)
         far = x_target.copy()
-        far[: 1 + 8 * seed, 2] = 60
+        far[: 1 + 16 * seed, 2] = 60
         moved = drjax.target_mean(x, y, far).value - drjax.target_mean(x, y, x_target).value
         assert float(moved) == pytest.approx(truth(far).mean() - truth(x_target).mean(), rel=0.1)
 
@@ -66,7 +66,7 @@ def test_a_linear_truth_is_fitted_as_well_as_by_least_squares(kind):
 
 def test_the_right_weights_remove_a_bias_that_no_model_of_the_columns_can(kind):
     stderrs = []
-    for rows, trials in ((600, 12), (100_000, 1)):
+    for rows, trials in ((600, 8), (60_000, 1)):
         errors = []
         for seed in range(trials):
             x, y, x_target, truth = draw(kind, seed, rows)

@@ -45,13 +45,15 @@ def test_a_curve_is_not_followed_along_its_line():
     assert abs(model(x_target).mean() - 1) < 3
 
 
-def test_a_few_heavy_rows_cannot_choose_the_model():
-    def moved(seed):
-        rng, x, x_target, noise = draw(seed)
-        result = drjax.fit(x, x[:, 0] + noise, x_target, weights=rng.lognormal(0, 3, 800), selection="reweighting")
-        return excess_error(result.model, x_target, result.unweighted(x_target))
-
-    assert np.mean([moved(seed) for seed in range(12)]) < 0.025
+def test_the_model_follows_the_weights_without_a_jump():
+    _, x, x_target, noise = draw()
+    y, x_target = 0.1 * x[:, 0] ** 2 + noise, x_target + np.eye(4)[0]
+    fits = (
+        drjax.fit(x, y, x_target, weights=np.exp(tilt * x[:, 0]), selection="reweighting")
+        for tilt in np.linspace(0.1, 0.6, 11)
+    )
+    shares = np.array([result.selection.shares for result in fits])
+    assert abs(np.diff(shares[:, :-1], axis=0)).max() < 0.2
 
 
 def test_a_far_target_row_does_not_steer_the_line():
@@ -68,17 +70,15 @@ def test_one_huge_weight_does_not_decide_the_mean():
 
 
 def test_an_unbalanced_mean_has_the_slopes_error():
-    """Least squares' variance at the target's mean row, which lies 1.5 deviations away along each of 12 columns."""
-    rng = np.random.default_rng(0)
-    x, centre = rng.uniform(-(3**0.5), 3**0.5, (800, 12)), np.full(12, 1.5)
-    x_target = centre + 0.01 * rng.normal(size=(800, 12))
-    found = drjax.target_mean(x, x.sum(axis=1) + rng.normal(size=800), x_target, np.ones(800))
-    assert found.stderr > 0.9 * np.sqrt((1 + centre @ centre) / 800)
+    """The weights go the wrong way, and leave a gap of 1 in each of 4 columns. Their own mean square is e."""
+    _, x, x_target, noise = draw()
+    found = drjax.target_mean(x, 0.3 * x.sum(axis=1) + noise, x_target + 0.5, np.exp(-0.5 * x.sum(axis=1)))
+    assert 1 < found.stderr / np.sqrt((np.e + 4) / 800) < 1.3
 
 
 def test_a_few_far_rows_may_follow_another_slope():
     _, x, x_target, noise = draw()
-    x_target[:3, 0] = 100
+    x_target[:30, 0] = 16
     assert covers(drjax.target_mean(x, x[:, 0] + 0.3 * noise, x_target), np.minimum(x_target[:, 0], 4).mean())
 
 

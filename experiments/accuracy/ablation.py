@@ -66,7 +66,7 @@ REMOVALS = {
     ),
     "screening": Removal(
         "tests/test_wide_tables.py::test_auto_finds_a_shift_that_is_spread_over_all_the_columns_and_invents_none",
-        {"weights._auto.MAX_COLUMNS": np.inf},
+        {"weights._auto.MAX_COLUMNS": np.inf, "weights._auto.chance_threshold": jnp.zeros_like},
     ),
     "weights' taper": Removal(
         _RULES + "a_source_row_far_past_the_target_gets_little_weight",
@@ -79,7 +79,7 @@ REMOVALS = {
     "relevance": Removal(_RULES + "idle_columns_cost_little", {"_outcome.fitting.build_basis": _even_relevance}),
     "levelling": Removal(_RULES + "a_curve_is_not_followed_along_its_line", {"_outcome.fitting._LEVELLING": 0}),
     "aggregation": Removal(
-        _RULES + "a_few_heavy_rows_cannot_choose_the_model",
+        _RULES + "the_model_follows_the_weights_without_a_jump",
         {"_fit.aggregation.TEMPERATURE": 1e-3, "_fit.aggregation.PRIOR_PRECISION": 0.0},
     ),
     "imputation": Removal(
@@ -131,10 +131,22 @@ def run_suites(arguments: argparse.Namespace, rule: str | None) -> dict[str, np.
     return {suite: np.array([run_data_set(suite, name) for name in halves(suite)["all"]]) for suite in "ABC"}
 
 
+class _Failures(list[type]):
+    """A pytest plugin that notes the type of each error."""
+
+    def pytest_exception_interact(self, call: Any) -> None:
+        self.append(call.excinfo.type)
+
+
 def run_test(rule: str) -> str:
     _remove(rule)
-    outcome = pytest.main(["-x", "-qq", "--tb=no", REMOVALS[rule].test])
-    return {pytest.ExitCode.TESTS_FAILED: "fails", pytest.ExitCode.OK: "passes"}[pytest.ExitCode(outcome)]
+    failures = _Failures()
+    status = pytest.main(["-x", "-qq", "--tb=no", REMOVALS[rule].test], [failures])
+    if status == pytest.ExitCode.OK:
+        return "passes"
+    if failures not in ([AssertionError], [pytest.fail.Exception]):
+        raise RuntimeError(f"Without {rule}, the test broke before it could check anything: {failures or status}.")
+    return "fails"
 
 
 def _costs(found: dict[str, np.ndarray], whole: dict[str, np.ndarray]) -> list[str]:

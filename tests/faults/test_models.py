@@ -63,7 +63,7 @@ def test_cross_validation_carries_the_labels_scale(scale, options):
     assert_allclose(np.array(jax.tree.leaves(scaled), float) / scale**2, jax.tree.leaves(plain), rtol=1e-3)
 
 
-def test_the_penalty_is_chosen_for_all_the_rows():
+def test_the_penalty_is_chosen_for_all_the_rows(many_calls):
     rng = np.random.default_rng(0)
     x, coef = rng.standard_normal((400_000, 50), np.float32), 0.004 * rng.normal(size=50)
     y = x @ coef + rng.normal(size=len(x))

@@ -80,7 +80,7 @@ def test_no_target_keeps_the_unweighted_model_and_no_shift_nearly_does():
     unshifted, alone = fit(X, Y, x_unshifted), fit(X, Y, None)
     assert_allclose(alone.model(X_TARGET), unshifted.unweighted(X_TARGET), atol=1e-5)
     assert abs(unshifted.model(x_unshifted) - alone.model(x_unshifted)).mean() < 0.15 * Y.std()
-    assert "no shift" in unshifted.choice.lower()
+    assert "no shift" in fit(X, Y, X).choice
 
 
 def test_no_overlap_is_admitted():

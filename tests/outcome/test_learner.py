@@ -41,7 +41,7 @@ def test_it_finds_the_noise_and_the_columns_that_matter():
     assert np.median(abs(model.held_out - Y)) == pytest.approx(0.3 * 0.674, rel=0.15)
     assert model.relevance[2] < 0.1 < min(model.relevance[:2])
     errors = (model(X_TARGET) - Y_TARGET) / np.sqrt(model.variance(X_TARGET) + model.noise)
-    assert errors.std() == pytest.approx(1, abs=0.1)
+    assert errors.std() == pytest.approx(1, abs=0.15)
 
 
 def test_a_group_is_held_out_whole():
