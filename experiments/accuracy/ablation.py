@@ -110,7 +110,7 @@ def _remove(rule: str | None) -> None:
         mock.patch(f"drjax.{name}", replacement).start()
 
 
-def _score(trial: protocols.Trial, classes: bool) -> list[list[float]]:
+def _score(trial: protocols.Trial, classes: bool) -> list[list[Any]]:
     """For the linear default and for `auto`: the target's loss, and its risk's limits."""
     weights = trial.weights(drjax.weights.auto)
     default = trial.fit("logistic" if classes else "ridge", weights)
