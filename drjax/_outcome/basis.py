@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from drjax._base.arithmetic import safe_divide, safe_sqrt
+from drjax._base.batching import either
 from drjax._base.pytrees import pytree, take
 from drjax._base.sampling import Sample
 from drjax.kernels._functions import matern_profile, squared_distances
@@ -29,7 +30,11 @@ def kernels(z: Array, centres: Array, relevance: Array) -> Float[Array, "2 rows 
 
     def add_column(total: Array, column: tuple[Array, Array, Array]) -> tuple[Array, None]:
         cells, centre_cells, weight = column
-        return total + weight * matern_profile(abs(cells[:, None] - centre_cells) / _LENGTH), None
+
+        def with_column() -> Array:
+            return total + weight * matern_profile(abs(cells[:, None] - centre_cells) / _LENGTH)
+
+        return either(weight != 0, with_column, lambda: total), None  # constant columns and padding have no relevance
 
     zeros = jnp.zeros((z.shape[0], len(centres)), z.dtype)
     additive, _ = lax.scan(add_column, zeros, (z.T, centres.T, relevance))

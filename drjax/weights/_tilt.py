@@ -1,6 +1,6 @@
 """A last tilt that closes the clear gaps left between the columns' means, using all the rows.
 
-It balances approximately, as Wang and Zubizarreta (2020) do: a gap may stay open as far as chance explains it.
+It balances approximately, as Wang and Zubizarreta (2020) do: a gap stays open as far as chance explains it.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,6 @@ from drjax._preprocessing.samples import Samples
 from drjax.solvers._tilt import exponential_tilt
 from drjax.weights._screening import FEATURES
 
-_TOLERATED = 0.5  # standard errors of a gap, as its last part costs the most effective rows
 _ROUNDING = 1e-4
 
 
@@ -58,11 +57,8 @@ def tilt(
     goal, variance, z_squared = goal[columns], variance[columns], z_squared[columns]
     x = source.x[:, columns]
 
-    gap = weights @ x - goal
-    tolerance = _TOLERATED * jnp.sqrt(variance * (weights @ weights + 1 / samples.sizes[1]))
-    aim = goal + jnp.clip(gap, -tolerance, tolerance)
     closed = safe_divide(jnp.maximum(z_squared - threshold, 0), z_squared)
-    distance = closed @ ((weights @ x - aim) ** 2 / variance)
+    distance = closed @ ((weights @ x - goal) ** 2 / variance)
     penalties = variance * ((1 - closed) / (closed + _ROUNDING**2) + distance + _ROUNDING)
-    slope, _ = exponential_tilt(x - aim, log_weights, penalties)
+    slope, _ = exponential_tilt(x - goal, log_weights, penalties)
     return Tilted(function, columns, slope), log_ratio + x @ slope
