@@ -65,7 +65,6 @@ def test_a_linear_truth_is_fitted_as_well_as_by_least_squares(kind):
 
 
 def test_the_right_weights_remove_a_bias_that_no_model_of_the_columns_can(kind):
-    stderrs = []
     for rows, trials in ((600, 8), (60_000, 1)):
         errors = []
         for seed in range(trials):
@@ -73,9 +72,8 @@ def test_the_right_weights_remove_a_bias_that_no_model_of_the_columns_can(kind):
             hidden = np.random.default_rng(100 + seed).normal(size=rows)
             found = drjax.target_mean(x, y + hidden, x_target, np.exp(0.7 * hidden + 0.5 * x[:, 3]))
             errors.append(found.value - truth(x_target).mean() - 0.7)
-        stderrs.append(found.stderr)
         assert abs(np.mean(errors)) < 3 * np.sqrt(5 / (rows * trials))  # the errors' variance is about 4 / rows
-    assert stderrs[1] < stderrs[0] / 5
+    assert found.stderr < 1.2 * np.sqrt((4 + truth(x_target).var()) / rows)  # and the interval shrinks to match
 
 
 def test_ignorance_widens_the_interval(kind):

@@ -28,6 +28,12 @@ class Removal(NamedTuple):
     replacements: dict[str, Any]
 
 
+class Problem(NamedTuple):
+    name: str
+    trials: list[protocols.Trial]
+    classes: bool
+
+
 def _no_copies(*rows: Any) -> tuple[Any, Any]:
     order, first = find_copies(*rows)
     return order, jnp.arange(len(first), dtype=first.dtype)
@@ -118,17 +124,21 @@ def _score(trial: protocols.Trial, classes: bool) -> list[list[Any]]:
     return [[trial.score(result.model)[0], result.risk.lower, result.risk.upper] for result in (default, auto)]
 
 
-def run_suites(arguments: argparse.Namespace, rule: str | None) -> dict[str, np.ndarray]:
+def _draw(arguments: argparse.Namespace, suite: str, name: str) -> Problem:
+    trial, classes = trials_of(arguments.data, suite, name)
+    return Problem(name, [trial(number) for number in range(arguments.trials)], classes)
+
+
+def run_suites(suites: dict[str, list[Problem]], rule: str | None) -> dict[str, np.ndarray]:
     """For each suite, an array of (data sets, trials, the two models, the loss and its limits)."""
     _remove(rule)
     warnings.simplefilter("ignore", drjax.OverlapWarning)
 
-    def run_data_set(suite: str, name: str) -> list[Any]:
-        trial, classes = trials_of(arguments.data, suite, name)
-        path = f"ablation/{rule or 'whole'}/{suite}-{name}".replace(":", "")
-        return store.resume(path, arguments.trials, lambda number: _score(trial(number), classes))
+    def run_problem(suite: str, problem: Problem) -> list[Any]:
+        path = f"ablation/{rule or 'whole'}/{suite}-{problem.name}".replace(":", "")
+        return store.resume(path, len(problem.trials), lambda number: _score(problem.trials[number], problem.classes))
 
-    return {suite: np.array([run_data_set(suite, name) for name in halves(suite)["all"]]) for suite in "ABC"}
+    return {suite: np.array([run_problem(suite, problem) for problem in suites[suite]]) for suite in suites}
 
 
 class _Failures(list[type]):
@@ -150,11 +160,14 @@ def run_test(rule: str) -> str:
 
 
 def _costs(found: dict[str, np.ndarray], whole: dict[str, np.ndarray]) -> list[str]:
-    """The two models' losses over those with every rule, by suite; and the coverage of their risks on A and B."""
+    """The two models' losses over those with every rule, by suite. Then their risk intervals' coverage on A and B."""
     ratios = [found[suite][..., 0].mean(axis=1) / whole[suite][..., 0].mean(axis=1) for suite in found]
-    loss, lower, upper = np.concatenate([found["A"], found["B"]]).T
     cells = ["{:.3f}, {:.3f}".format(*store.geometric_mean(suite)) for suite in ratios]
-    return [*cells, f"{np.concatenate(ratios).max():.2f}", f"{np.mean((lower <= loss) & (loss <= upper)):.3f}"]
+    cells.append(f"{np.concatenate(ratios).max():.2f}")
+    for suite in "AB":
+        loss, lower, upper = found[suite].T
+        cells.append(f"{np.mean((lower <= loss) & (loss <= upper)):.3f}")
+    return cells
 
 
 def main() -> None:
@@ -171,10 +184,11 @@ def main() -> None:
             rows = [[rule, REMOVALS[rule].test, outcome] for rule, outcome in outcomes]
             store.report("ablation-tests", ["without", "test", "result"], rows)
         if "suites" in arguments.parts:
-            results = list(pool.imap(partial(run_suites, arguments), [None, *arguments.rules]))
+            suites = {suite: [_draw(arguments, suite, name) for name in halves(suite)["all"]] for suite in "ABC"}
+            results = list(pool.imap(partial(run_suites, suites), [None, *arguments.rules]))
             names = ["nothing", *arguments.rules]
             rows = [[name, *_costs(found, results[0])] for name, found in zip(names, results, strict=True)]
-            store.report("ablation", ["without", "A", "B", "C", "worst data set", "coverage"], rows)
+            store.report("ablation", ["without", *"ABC", "worst data set", "coverage on A", "on B"], rows)
 
 
 if __name__ == "__main__":

@@ -115,11 +115,10 @@ def report_losses(title: str, suite: str, found: dict[str, dict[str, np.ndarray]
         # A plain mean, because an error rate can be zero.
         rows.append([method, *means, f"{own[worst][0]:.3f} {worst}", np.mean([pair[1] for pair in own.values()])])
     store.report(f"{title}-{suite}", ["method", *halves(suite), "worst", "RMSE or error rate"], rows)
-    shown = methods[:5]
     store.report(
         f"{title}-{suite}-sets",
-        ["data set", *shown],
-        [[name, *(ratios[own][name][0] for own in shown)] for name in found],
+        ["data set", *methods],
+        [[name, *(ratios[own][name][0] for own in methods)] for name in found],
     )
 
 
