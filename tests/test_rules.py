@@ -45,6 +45,14 @@ def test_a_curve_is_not_followed_along_its_line():
     assert abs(model(x_target).mean() - 1) < 3
 
 
+def test_a_logit_is_not_trusted_off_the_plane_of_collinear_columns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 1)) + 0.001 * rng.normal(size=(600, 4))
+    model = drjax.learners.outcome(x, 2000 * (x[:, 0] - x[:, 1]) + rng.logistic(size=600) > 0, classes=2)
+    assert np.polyfit(x[:, 0] - x[:, 1], model(x), 1)[0] == pytest.approx(2000, rel=0.2)
+    assert abs(model(rng.uniform(-1, 1, (600, 4)))).max() < 5  # the line itself reaches 4,000
+
+
 def test_the_model_follows_the_weights_without_a_jump():
     _, x, x_target, noise = draw()
     y, x_target = 0.1 * x[:, 0] ** 2 + noise, x_target + np.eye(4)[0]

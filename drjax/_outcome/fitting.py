@@ -16,7 +16,7 @@ from drjax._base.programs import run
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
 from drjax._outcome.basis import Basis, build_basis, choose_centres
-from drjax._outcome.model import Moments, Outcome, missed_variance
+from drjax._outcome.model import Moments, Outcome, line_deviation, missed_variance
 from drjax._preprocessing.labelled import Source, Subsampled
 from drjax.solvers._evidence import (
     FLAT,
@@ -158,9 +158,9 @@ def _fit_subsample(
     variance = variance.T + missed_variance(basis, posterior, features)
     curved, lost_slopes = lax.map(lambda output: _curvature(basis, features, output, rows), posterior)
     shape = rows.y.shape[1:] if classes in (None, 2) else (classes,)
-    model = Outcome(
-        source.scaler, source.labels, basis, posterior, low, high, squared_slopes, lost_slopes, curved, classes, shape
-    )
+    hull = line_deviation(basis, posterior, rows.x).max(axis=0)
+    beyond = low, high, hull, squared_slopes, lost_slopes
+    model = Outcome(source.scaler, source.labels, basis, posterior, *beyond, curved, classes, shape)
     return model, Moments(mean.T, variance)
 
 

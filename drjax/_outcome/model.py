@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from drjax._base.arithmetic import normalized
+from drjax._base.arithmetic import normalized, safe_sqrt
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import pytree, static
 from drjax._base.scaling import Labels, Scaler
@@ -36,6 +36,11 @@ def missed_variance(basis: Basis, posterior: Posterior, features: Array) -> Floa
     return additive + joint
 
 
+def line_deviation(basis: Basis, posterior: Posterior, x: Array) -> Float[Array, "rows outputs"]:
+    """The prior deviation of the line at the standardised rows `x`. It is a Mahalanobis distance from the centre."""
+    return safe_sqrt((x @ basis.axes) ** 2 @ basis.split(posterior.prior_variance)[0].T)
+
+
 class Moments(NamedTuple):
     """Of the latent function f at some rows, in standard units."""
 
@@ -50,6 +55,7 @@ class Outcome:
     Attributes:
         posterior: Each of its fields leads with an axis of outputs.
         low, high: The source's range in each standardised column.
+        hull: The largest `line_deviation` in the source, which bounds an ellipsoid around it (Cook 1979).
         squared_slopes: The mean squared slope of f along each column.
         lost_slopes: The part of the line's slopes that isn't followed beyond that range.
         curved_variance: The variance over the source of the part of f that no line explains.
@@ -62,6 +68,7 @@ class Outcome:
     posterior: Posterior
     low: Float[Array, " columns"]
     high: Float[Array, " columns"]
+    hull: Float[Array, " outputs"]
     squared_slopes: Float[Array, "outputs columns"]
     lost_slopes: Float[Array, "outputs columns"]
     curved_variance: Float[Array, " outputs"]
@@ -111,8 +118,10 @@ class Outcome:
     def predictions(self, x: Array, latent: Float[Array, "rows outputs"]) -> Array:
         """The scores at the rows `x`, from the mean of f there."""
         if self.classes:
+            # Among collinear columns a row can be far from the source, though each cell is within its range.
+            past_hull = jnp.maximum(line_deviation(self.basis, self.posterior, self.scaler(x)) - self.hull, 0)
             # The sigmoid of a normal logit averages to about the sigmoid of this (MacKay 1992).
-            latent *= lax.rsqrt(1 + np.pi / 8 * self.extrapolation_variance(x))
+            latent *= lax.rsqrt(1 + np.pi / 8 * (self.extrapolation_variance(x) + past_hull**2))
         return self.scores(latent)
 
     def __call__(self, x: Array) -> Array:

@@ -84,6 +84,10 @@ REMOVALS = {
     ),
     "relevance": Removal(_RULES + "idle_columns_cost_little", {"_outcome.fitting.build_basis": _even_relevance}),
     "levelling": Removal(_RULES + "a_curve_is_not_followed_along_its_line", {"_outcome.fitting._LEVELLING": 0}),
+    "hull": Removal(
+        _RULES + "a_logit_is_not_trusted_off_the_plane_of_collinear_columns",
+        {"_outcome.model.line_deviation": lambda *_: jnp.zeros(())},
+    ),
     "aggregation": Removal(
         _RULES + "the_model_follows_the_weights_without_a_jump",
         {"_fit.aggregation.TEMPERATURE": 1e-3, "_fit.aggregation.PRIOR_PRECISION": 0.0},
@@ -175,6 +179,7 @@ def main() -> None:
     datasets.add_data_option(parser)
     parser.add_argument("--rules", nargs="+", choices=REMOVALS, default=list(REMOVALS))
     parser.add_argument("--parts", nargs="+", choices=["tests", "suites"], default=["tests", "suites"])
+    parser.add_argument("--suites", choices=["ABC", "AB"], default="ABC", help="the variance's terms need only AB")
     parser.add_argument("--trials", type=int, default=4)
     parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()
@@ -184,11 +189,13 @@ def main() -> None:
             rows = [[rule, REMOVALS[rule].test, outcome] for rule, outcome in outcomes]
             store.report("ablation-tests", ["without", "test", "result"], rows)
         if "suites" in arguments.parts:
-            suites = {suite: [_draw(arguments, suite, name) for name in halves(suite)["all"]] for suite in "ABC"}
+            suites = {
+                suite: [_draw(arguments, suite, name) for name in halves(suite)["all"]] for suite in arguments.suites
+            }
             results = list(pool.imap(partial(run_suites, suites), [None, *arguments.rules]))
             names = ["nothing", *arguments.rules]
             rows = [[name, *_costs(found, results[0])] for name, found in zip(names, results, strict=True)]
-            store.report("ablation", ["without", *"ABC", "worst data set", "coverage on A", "on B"], rows)
+            store.report("ablation", ["without", *suites, "worst data set", "coverage on A", "on B"], rows)
 
 
 if __name__ == "__main__":
