@@ -8,7 +8,7 @@ DATA_OPTION := $(if $(DATA),--data "$(DATA)")
 test: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-# A quick part of the tests under another Python, and so under the JAX that it gets: make test-newest PYTHON=python3.13
+# A quick part of the tests under a newer Python than .python-version names: make test-newest PYTHON=python3.15
 test-newest:
 	$(PYTHON) -m venv .venv/newest
 	.venv/newest/bin/python -m pip install --quiet --editable . pytest

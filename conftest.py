@@ -3,15 +3,12 @@
 import gc
 import os
 from collections import OrderedDict
-from importlib.metadata import version
 
 # Each worker has one core, so splitting its work over threads only adds to it.
 os.environ["PJRT_NPROC"] = os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 # The tests are small and spend their time compiling, so unoptimised code is quicker overall.
 os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):  # its older code generator takes half the time; later releases drop the flag
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # The workers share what they compile, and so do later runs.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(os.path.dirname(__file__), ".jax_cache")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"

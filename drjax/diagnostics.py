@@ -91,7 +91,7 @@ class Diagnostics:
         after = self.balance.after
         shown = self.balance.largest(5)
         width = max(len(str(names[column])) for column in shown)
-        tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(self.tail_index) else ""
+        tail = f", Pareto tail index {self.tail_index:.2f}" if np.isfinite(float(self.tail_index)) else ""
         significant = self.shift.p_value <= _LEVEL
         if self.shifted:
             conclusion = "yes" if significant else "yes, but only the weights show it"

@@ -50,7 +50,7 @@ class Loss:
         function, options = self.function.unpack()
         return _name_of(function) or (self.function if options else function)
 
-    def using(self, **options: Any) -> "Loss":
+    def using(self, **options: Any) -> Loss:
         return replace(self, function=bind(self.function, **options))
 
     def __call__(self, y: Any, scores: Any) -> Array:

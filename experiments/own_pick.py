@@ -54,7 +54,7 @@ def _cross_validated(x: np.ndarray, y: np.ndarray, classes: bool) -> Iterator[Op
             continue
         stages = (np.array(list(fitted(boosting(depth), training, True)(x[held])))[stops - 1] for depth in depths)
         held_out[:, held] = np.vstack([*(fitted(line(alpha), training)(x[held]) for alpha in alphas), *stages])
-    models = [*map(line, alphas), *(boosting(depth, stop) for depth in depths for stop in stops)]
+    models = [*map(line, alphas), *(boosting(depth, stop) for depth in depths for stop in stops.tolist())]
     return ((scores, lambda model=model: fitted(model)) for scores, model in zip(held_out, models, strict=True))  # type: ignore[misc]
 
 

@@ -57,7 +57,7 @@ def weights_or_uniform(peer: Peer, x_source: np.ndarray, x_target: np.ndarray) -
     """Where a peer fails or gives unusable weights, it is credited with the harmless uniform ones."""
     try:
         weights = peer(x_source, x_target)
-    except (ValueError, np.linalg.LinAlgError):
+    except ValueError, np.linalg.LinAlgError:
         return np.ones(len(x_source))
     return weights if np.isfinite(weights).all() and weights.min() >= 0 else np.ones(len(x_source))
 

@@ -72,7 +72,7 @@ class Trial:
     def _masks(self) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.rows) < len(self.split.x), np.arange(self.rows) < len(self.split.x_target)
 
-    def with_target(self, rows: slice) -> "Trial":
+    def with_target(self, rows: slice) -> Trial:
         return Trial(
             self.split._replace(x_target=self.split.x_target[rows], y_target=self.split.y_target[rows]), self.rows
         )

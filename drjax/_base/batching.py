@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ from jax.custom_batching import custom_vmap
 from drjax._base.programs import equations
 from drjax._base.pytrees import stack, take
 
-T = TypeVar("T")
 _LIVE_ARRAYS = 4  # about this many arrays the size of the largest are alive at once
 _GRID_MEMORY = 1 << 29
 
@@ -45,12 +44,12 @@ def batched_map(function: Callable[[Any], Any], inputs: Any, batch_size: int) ->
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:total], outputs)
 
 
-def map_in_memory(function: Callable[[Any], T], inputs: Any) -> T:
+def map_in_memory[T](function: Callable[[Any], T], inputs: Any) -> T:
     """`function` of each entry, stacked. Work that doesn't depend on the entry is done once per batch."""
     return batched_map(function, inputs, batch_size_within(_GRID_MEMORY, function, take(inputs, 0)))
 
 
-def python_map(function: Callable[[Any], T], inputs: Any) -> T:
+def python_map[T](function: Callable[[Any], T], inputs: Any) -> T:
     """The same result as `lax.map`, without tracing."""
     return stack([function(take(inputs, index)) for index in range(len(jax.tree.leaves(inputs)[0]))])
 
@@ -63,12 +62,12 @@ def _anywhere_in_batch(holds: Array) -> Array:
 _anywhere_in_batch.def_vmap(lambda _, __, holds: (_anywhere_in_batch(holds.any()), False))
 
 
-def either(needed: Array, thorough: Callable[[], T], quick: Callable[[], T]) -> T:
+def either[T](needed: Array, thorough: Callable[[], T], quick: Callable[[], T]) -> T:
     """`thorough()` if `needed`, and else `quick()`. Under `vmap`, all elements get the first if any needs it."""
     return lax.cond(_anywhere_in_batch(needed), thorough, quick)
 
 
-def only_if(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+def only_if[T](needed: Array, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if `needed`. Unlike `lax.cond`, under `vmap` it skips work that no element needs."""
 
     def computed() -> T:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-T = TypeVar("T")
 _LEAST_ROWS, _MOST_ROWS = 256, 4096
 _CACHED_CELLS = 1 << 17
 # Up to this many blocks or rows, a loop would cost more to compile than it saves.
@@ -32,7 +31,9 @@ def _fitting_rows(arrays: tuple[Array, ...]) -> int:
     return min(max(1 << rows.bit_length() >> 1, _LEAST_ROWS), _MOST_ROWS)
 
 
-def _in_blocks(function: Callable[..., T], arrays: tuple[Array, ...], block_rows: int) -> tuple[int, Callable[..., T]]:
+def _in_blocks[T](
+    function: Callable[..., T], arrays: tuple[Array, ...], block_rows: int
+) -> tuple[int, Callable[..., T]]:
     """The number of blocks, and `function` of the block at an index."""
     rows = len(arrays[0])
     blocks = -(-rows // block_rows)
@@ -48,7 +49,7 @@ def _in_blocks(function: Callable[..., T], arrays: tuple[Array, ...], block_rows
     return blocks, jax.checkpoint(on_block, prevent_cse=False)
 
 
-def sum_blocks(function: Callable[..., T], *arrays: Array) -> T:
+def sum_blocks[T](function: Callable[..., T], *arrays: Array) -> T:
     """The sum of `function` over blocks of rows. Rows of zeros, used as padding, must add nothing."""
     block_rows = _fitting_rows(arrays)
     if len(arrays[0]) <= _WHOLE_BLOCKS * block_rows:
@@ -58,7 +59,7 @@ def sum_blocks(function: Callable[..., T], *arrays: Array) -> T:
     return lax.fori_loop(0, blocks, lambda index, total: jax.tree.map(jnp.add, total, term(index)), zero)
 
 
-def each_block(function: Callable[..., T], *arrays: Array) -> T:
+def each_block[T](function: Callable[..., T], *arrays: Array) -> T:
     """The results of `function` on each block of rows, stacked. Blocks are padded with rows of zeros."""
     block_rows = _fitting_rows(arrays)
     if len(arrays[0]) <= _WHOLE_BLOCKS * block_rows:

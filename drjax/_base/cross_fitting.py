@@ -1,7 +1,7 @@
 """The one loop that fits without each fold in turn, and keeps what each fit says of the rows that it didn't see."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,8 @@ from jaxtyping import Bool
 from drjax._base.arithmetic import by_row
 from drjax._base.pytrees import stack, take
 
-PerRow = TypeVar("PerRow")
-PerFold = TypeVar("PerFold")
 
-
-def cross_fit(
+def cross_fit[PerRow, PerFold](
     fit_without: Callable[[Array, Any], tuple[PerRow, PerFold]],
     folds: Bool[Array, "folds rows"],
     inputs: Any = None,

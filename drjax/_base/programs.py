@@ -4,13 +4,12 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from drjax._base.pytrees import bind
 
-T = TypeVar("T")
 # On a CPU, compiled code holds up to two memory mappings for every three equations. Linux ends a process at 65,530.
 MAX_EQUATIONS = 45_000
 _FIXED_COST = 20  # of the smallest program, in equations
@@ -46,7 +45,7 @@ def _compile(name: str, outermost: bool) -> Any:
     return jax.jit(program, compiler_options={_LEVEL: 1} if quickly else None)
 
 
-def run(core: Callable[..., T], /, *args: Any, **options: Any) -> T:
+def run[T](core: Callable[..., T], /, *args: Any, **options: Any) -> T:
     """`core(*args, **options)`, jitted. `args` are pytrees of arrays, and `options` are traced as `bind` has it."""
     args = bind(core, **options), *args
     leaves, structure = jax.tree.flatten(args)

@@ -4,13 +4,12 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-T = TypeVar("T")
 ARRAYS = jax.Array, np.ndarray, np.generic
 
 
@@ -25,7 +24,7 @@ def optional() -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass that JAX treats as a container."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
@@ -85,7 +84,7 @@ def bind(function: Any, /, **options: Any) -> Bound:
     return Bound(jax.tree.map(_wrap, (function, options), is_leaf=_is_whole))
 
 
-def take(tree: T, index: Any) -> T:
+def take[T](tree: T, index: Any) -> T:
     """The entries at a non-negative `index` of a pytree whose leaves are stacked along their first axis."""
 
     def entry(leaf: Any) -> Any:
@@ -98,7 +97,7 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(entry, tree)
 
 
-def stack(trees: Sequence[T]) -> T:
+def stack[T](trees: Sequence[T]) -> T:
     """Undoes `take`. Leaves that JAX can't hold, such as an untraceable model, go into arrays of objects."""
 
     def stacked(*leaves: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from functools import partial
 from statistics import NormalDist
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,6 @@ from drjax._base.blocks import sum_blocks
 from drjax._base.ordering import column_quantiles
 from drjax._base.pytrees import pytree, take
 
-T = TypeVar("T")
 # A column's limit is this multiple of this quantile of its deviations. For a normal column that is 6.6 standard
 # deviations, which no clean cell reaches, and up to a tenth of the cells can't move it.
 _LIMIT_MULTIPLE = 4.0
@@ -22,7 +20,7 @@ NORMAL_LIMIT = _LIMIT_MULTIPLE * NormalDist().inv_cdf((1 + _LIMIT_QUANTILE) / 2)
 _QUANTILE_ROWS = 32768
 
 
-def _ordered(keep: Array, first: T, second: T) -> tuple[T, T]:
+def _ordered[T](keep: Array, first: T, second: T) -> tuple[T, T]:
     return jax.tree.map(partial(jnp.where, keep), (first, second), (second, first))
 
 
@@ -40,11 +38,11 @@ class Scaler:
     def winsorized(self, x: Array) -> Array:
         return jnp.minimum(jnp.maximum(self(x), -self.limit), self.limit)
 
-    def in_own_units(self, *, centred: bool) -> "Scaler":
+    def in_own_units(self, *, centred: bool) -> Scaler:
         one = jnp.ones_like(self.scale)
         return Scaler(centred * self.centre, one, one * jnp.inf)
 
-    def split(self, now: Array) -> tuple["Scaler", "Scaler"]:
+    def split(self, now: Array) -> tuple[Scaler, Scaler]:
         """What to apply at once, and what is left to apply later: all of it `now`, or none."""
         identity = Scaler(jnp.zeros_like(self.centre), jnp.ones_like(self.scale), self.limit)
         return _ordered(now, self, identity)
@@ -63,7 +61,7 @@ class Labels:
     def restore(self, scores: Array) -> Array:
         return self.mean + self.spread * scores
 
-    def split(self, now: Array) -> tuple["Labels", "Labels"]:
+    def split(self, now: Array) -> tuple[Labels, Labels]:
         """As `Scaler.split`."""
         return _ordered(now, self, Labels(jnp.zeros_like(self.mean), jnp.ones_like(self.spread)))
 

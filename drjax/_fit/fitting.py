@@ -1,7 +1,7 @@
 """The one call that does everything."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +28,8 @@ from drjax.inference._expectation import Question
 from drjax.losses import LossFunction
 from drjax.typing import Key, Labels, Learner, Network, Rows, Vector, WeightEstimator, WeightsLike
 
-T = TypeVar("T")
 
-
-def _eagerly(stage: Callable[..., T], *args: Any, **options: Any) -> T:
+def _eagerly[T](stage: Callable[..., T], *args: Any, **options: Any) -> T:
     return stage(*args, **options)
 
 

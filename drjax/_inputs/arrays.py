@@ -5,7 +5,7 @@ are, and go through the same code with `jax.numpy`.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax.sharding import AxisType, NamedSharding
 
 from drjax._base.sampling import SUBSAMPLE_ROWS
 
-Numbers: TypeAlias = np.ndarray | jax.Array
+type Numbers = np.ndarray | jax.Array
 COARSE_ROWS = 8192  # up to which compiling a new shape takes far longer than working on padding
 _ALIGNMENT = 64
 _COARSE_CELLS = 1 << 19

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from statistics import NormalDist
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,11 @@ from drjax._base.results import Weights
 from drjax._inputs.arrays import Numbers, as_array, blank, is_traced, namespace, on_host, ones, widen
 from drjax._inputs.tables import Table, align_columns, column_names
 
-T = TypeVar("T")
 MAX_COLUMNS = 10_000
 _LABEL_ROUNDING = 0.05  # the most that is tolerated, in standard deviations
 
 
-def choice(name: str, value: Any, options: Mapping[Any, T]) -> T:
+def choice[T](name: str, value: Any, options: Mapping[Any, T]) -> T:
     if not isinstance(value, str | float | int) or value not in options:
         raise ValueError(f"{name} is {value!r}. Choose one of {', '.join(map(repr, options))}.")
     return options[value]
@@ -63,7 +62,7 @@ def normal_quantile(level: Any) -> float:
     return NormalDist().inv_cdf((1 + float(level)) / 2)
 
 
-def _void_unless(valid: jax.Array, tree: T) -> T:
+def _void_unless[T](valid: jax.Array, tree: T) -> T:
     poison = cache(jnp.where(valid, 0.0, jnp.nan).astype)
 
     def void(leaf: jax.Array) -> jax.Array:
@@ -93,14 +92,14 @@ class Checks:
         elif not holds:
             raise ValueError(message)
 
-    def place(self, tree: T) -> T:
+    def place[T](self, tree: T) -> T:
         return tree if self.device is None or is_traced(tree) else jax.device_put(tree, self.device)
 
-    def void(self, tree: T) -> T:
+    def void[T](self, tree: T) -> T:
         """NaN for every float and False for every flag in `tree`, if a traced check failed."""
         return tree if self.valid is np.True_ else run(_void_unless, self.valid, tree)
 
-    def run(self, core: Callable[..., T], /, *args: Any, **options: Any) -> T:
+    def run[T](self, core: Callable[..., T], /, *args: Any, **options: Any) -> T:
         return self.void(run(core, *self.place(args), **options))
 
     def array(self, name: str, value: Any) -> Numbers:

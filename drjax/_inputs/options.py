@@ -5,15 +5,11 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ClassVar, Generic, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
-Checked = TypeVar("Checked")
-Configured = TypeVar("Configured")
+from typing import Any, ClassVar
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(ABC, Generic[Checked, Configured]):
+class Settings[Checked, Configured](ABC):
     """A method's options, as the caller gave them. Each field is a keyword of its function, which has the default.
 
     Attributes:
@@ -32,7 +28,7 @@ class Settings(ABC, Generic[Checked, Configured]):
 _SETTINGS: dict[Callable[..., Any], type[Settings[Any, Any]]] = {}
 
 
-def configured_by(settings: type[Settings[Any, Any]]) -> Callable[[F], F]:
+def configured_by[F: Callable[..., Any]](settings: type[Settings[Any, Any]]) -> Callable[[F], F]:
     """Register a public function as built in, with the dataclass of its options."""
 
     def register(function: F) -> F:

@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 
 from drjax._inputs.arrays import float_type
 from drjax._inputs.checks import Checks
 
-T = TypeVar("T")
 _POSITIVE = {"m", "m_eff", "delta", "penalty"}
 
 
-def formula(function: Callable[..., T]) -> Callable[..., T]:
+def formula[T](function: Callable[..., T]) -> Callable[..., T]:
     """Hand `function` its keywords as checked arrays of one precision."""
 
     @functools.wraps(function)

@@ -17,7 +17,7 @@ class Intercept(Enum):
     NONE = auto()
 
     @staticmethod
-    def choose(fit_intercept: bool, has_prior: bool) -> "Intercept":
+    def choose(fit_intercept: bool, has_prior: bool) -> Intercept:
         if not fit_intercept:
             return Intercept.NONE
         return Intercept.PENALIZED if has_prior else Intercept.FREE

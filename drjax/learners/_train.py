@@ -1,7 +1,7 @@
 """The boundary of every learner: check, centre and pad; run the core; wrap its function in a `Model`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -83,7 +83,7 @@ class Setup(NamedTuple):
         )
 
 
-LearnerSettings: TypeAlias = Settings[Setup, Method]
+LearnerSettings = Settings[Setup, Method]
 
 
 def _solve(

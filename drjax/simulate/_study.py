@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,6 @@ from drjax.typing import Key
 if TYPE_CHECKING:
     import pandas as pd
 
-Name = TypeVar("Name", bound=Hashable)
 METHOD = "method"
 TRIAL = "trial"
 VALUE = "value"
@@ -48,7 +47,7 @@ class _Compare:
     methods: tuple[Bound, ...]
     names: tuple[Any, ...] = static()
 
-    def __call__(self, sample: Any) -> list["_Values"]:
+    def __call__(self, sample: Any) -> list[_Values]:
         return [_values(name, method(sample)) for name, method in zip(self.names, self.methods, strict=True)]
 
 
@@ -96,7 +95,7 @@ def _is_real(values: list[Any]) -> bool:
     return float in kinds and kinds <= {int, float}
 
 
-def study(
+def study[Name: Hashable](
     key: Key | None,
     generate: Callable[..., PyTree],
     methods: Mapping[Name, Callable[[PyTree], PyTree]],

@@ -57,6 +57,7 @@ def synthetic_data(
     """One trial's x, y, x_target and y_target."""
     narrow_source = choice("narrow", narrow, {"source": True, "target": False})
     broad, tight, *errors = jax.random.normal(key, (4, rows), jnp.result_type(shift, float))
+    shift, width, noise = (jnp.asarray(setting, tight.dtype) for setting in (shift, width, noise))
     shifted = shift + width * tight
     x = shifted if narrow_source else broad
     x_target = broad if narrow_source else shifted

@@ -24,10 +24,10 @@ class _Point(NamedTuple):
     loss: Array
     spare: Array
 
-    def moved(self, change: "_Point", length: Array) -> "_Point":
+    def moved(self, change: _Point, length: Array) -> _Point:
         return _Point(*(value + length * delta for value, delta in zip(self, change, strict=True)))
 
-    def longest_step(self, change: "_Point") -> Array:
+    def longest_step(self, change: _Point) -> Array:
         return step_to_boundary(*zip(self[1:], change[1:], strict=True))
 
     def gaps(self) -> Array:

@@ -100,7 +100,7 @@ def _check_means(target_means: Any, x_source: Rows) -> Numbers:
             raise ValueError(f"target_means names {list(target_means)}, but the columns are {columns}. Match them.")
         target_means = list(target_means.values())
     means = as_array("target_means", align_columns("target_means", target_means, columns)).reshape(-1)
-    if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(means).all()):
+    if len(means) != (*np.shape(x_source), 1)[1] or not (is_traced(means) or np.isfinite(np.asarray(means)).all()):
         raise ValueError(f"target_means is {means}. Pass one finite mean for each column of x_source.")
     return means
 

@@ -1,7 +1,7 @@
 """What every weight estimator does around its core: preprocess the samples first, then normalise, check and warn."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -52,7 +52,7 @@ class Estimator(NamedTuple):
     verify: Callable[[Weights], Weights] = lambda found: found
 
 
-EstimatorSettings: TypeAlias = Settings[Pair, Estimator]
+EstimatorSettings = Settings[Pair, Estimator]
 
 
 @pytree

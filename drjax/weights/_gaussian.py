@@ -94,7 +94,7 @@ def _gaussian_ratio(samples: Samples, shrinkage: Array | None) -> Estimate:
         covariance = covariance + covariance_shrinkage * (pooled - covariance)
         return _LogDensity(mean, whitener(add_diagonal(covariance, ridge)))
 
-    source, target = map(shrunken_density, means, covariances)
+    source, target = map(shrunken_density, means, covariances, strict=True)
     settings = {"mean_shrinkage": mean_shrinkage, "covariance_shrinkage": covariance_shrinkage}
     function = taper(_LogRatio(source, target), samples.target_subsample)
     return Estimate(function, closed_form(source.whitener + target.whitener), settings, logarithmic=True)
