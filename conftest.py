@@ -18,12 +18,8 @@ import jax
 import numpy as np
 import pytest
 
-from drjax._base import programs
-
 # Tracing makes millions of small objects, which the collector would otherwise scan again and again.
 gc.set_threshold(100_000, 50, 100)
-# Compiled as one module, a program holds fewer memory mappings, so more of them can be kept.
-programs.MAX_EQUATIONS *= 2
 
 
 @pytest.fixture(autouse=True)
