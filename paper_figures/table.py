@@ -24,8 +24,8 @@ def draw() -> None:
         label="a data set",
     )
     theirs.plot(*store.column(found.values(), "published").T, "o", color="C0", markersize=4, label="a data set")
-    farthest = np.argsort(-np.hypot(weighted - 1, corrected - 1))[:3]
-    for index, height in zip(farthest, (-11, 4, -11), strict=True):  # by turns below and above, to part neighbours
+    farthest = np.argsort(-np.hypot(weighted - 1, corrected - 1))[:2]
+    for index, height in zip(farthest, (-11, 4), strict=True):  # by turns below and above, to part neighbours
         ours.annotate(
             list(found)[index],
             (weighted[index], corrected[index]),
