@@ -259,8 +259,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         """
         rows = self._read(X)
         new_probabilities = self._probabilities(self._scores(rows.x))
-        # A new row's whole weight would overcover a small class. Half of it is what randomised sets give on average.
-        new_weights = self._new_weights(rows) / (2 if per_class else 1)
+        new_weights = self._new_weights(rows)
         probabilities, codes = self._calibration
         kept = conformal.sets(
             probabilities, codes, self._calibration_weights, new_probabilities, new_weights, alpha, per_class=per_class

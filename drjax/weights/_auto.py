@@ -43,8 +43,9 @@ class _Features:
     def kinds(self, x: Array) -> list[Array]:
         """The features of each of the `_KINDS`."""
         squares = x**2 - self.mean_squares
-        first, second = np.triu_indices(self.components.shape[1])
-        products = (x @ self.components[:, first]) * (x @ self.components[:, second])
+        scores = x @ self.components
+        first, second = np.triu_indices(scores.shape[1])
+        products = jnp.concatenate([scores, scores[:, first] * scores[:, second]], axis=1)
         bumps = self.kernel(x * jnp.sqrt(self.relevance))
         return [jnp.ones_like(x[:, :1]), x, squares, squares @ self.radius[:, None], products, bumps]
 
@@ -96,10 +97,10 @@ def _propensity_ratio(samples: Samples) -> Estimate:
         centres = replace(centres, x=screened(centres.x))
     features = _choose_features(x, domains, centres, threshold)
 
-    # Features of one kind share a part of the prior. Each column and each square also has a part of its own.
+    # Features of one kind share a part of the prior. Each term of the polynomial also has a part of its own.
     kinds = features.kinds(x)
     shared = np.repeat(np.eye(len(kinds)), [kind.shape[1] for kind in kinds], axis=0)
-    single = np.eye(len(shared))[:, 1 : 1 + 2 * x.shape[1]]
+    single = np.eye(len(shared))[:, shared @ np.isin(_KINDS, ("linear", "squares", "products")) > 0]
     thresholds = jnp.append(jnp.full(len(kinds), _AKAIKE, x.dtype), jnp.full(single.shape[1], threshold))
     design = jnp.concatenate(kinds, axis=1)
     posterior, info = fit_propensity(design, domains.likelihood, np.hstack([shared, single]), thresholds)
@@ -131,11 +132,11 @@ def auto(
     """Weights with nothing to tune, and the default of `fit`.
 
     A Bayesian logistic regression tells target rows from source rows, and its logit is the log ratio. Its features are
-    the columns, their squares, the products of the leading components, and a Gaussian kernel in the columns that differ
-    most. The evidence sets each kind's prior, and each column's, so with no sign of a shift the weights are uniform.
-    `settings` holds how many coefficients of each kind the rows determined. A last tilt, on all the rows, closes the
-    clear gaps between the columns' means. Past 128 columns, the regression sees 64 features: the gap between the
-    means, 31 leading components, and the 32 columns that differ most.
+    the columns, their squares, the leading components with their products, and a Gaussian kernel in the columns that
+    differ most. The evidence sets each kind's prior and each term's, so with no sign of a shift the weights are
+    uniform. `settings` holds how many coefficients of each kind the rows determined. A last tilt, on all the rows,
+    closes the clear gaps between the columns' means. Past 128 columns, the regression sees 64 features: the gap between
+    the means, 31 leading components, and the 32 columns that differ most.
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)

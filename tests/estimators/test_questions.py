@@ -151,6 +151,19 @@ def test_sets_cover_a_rare_class_too():
     assert on_average[rare, 1].mean() < 0.3
 
 
+@pytest.mark.parametrize("rows", [5, 15])
+def test_sets_cover_a_class_of_a_few_rows(rows):
+    def draw(rng, members):
+        y = np.arange(600) < members
+        return rng.normal(size=(600, 2)) + 2 * y[:, None], y
+
+    covered = []
+    for rng in map(np.random.default_rng, range(20)):
+        model = DoublyRobustClassifier().fit(*draw(rng, rows))
+        covered.append(model.predict_set(draw(rng, 600)[0])[:, 1].mean())
+    assert np.mean(covered) >= 0.9
+
+
 def test_a_poisson_regressor_predicts_means():
     counts = np.random.default_rng(0).poisson(50 * np.exp(X["b"] / 3))
     model = DoublyRobustRegressor("glm").fit(X, counts, X_target=TARGET)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments.accuracy import harm
+from experiments.accuracy import harm, questions
 from experiments.accuracy.suites import trials_of
 from experiments.datasets import Catalogue
 
@@ -32,3 +32,11 @@ def test_the_risk_is_covered_where_much_of_the_loss_lies_beyond_the_source(name)
 def test_the_linear_default_does_no_harm_on_new_rows():
     default, unweighted = np.mean([list(result.values()) for result in run(harm.new_rows, "splice")], axis=0)[:, 0]
     assert default <= 1.05 * unweighted
+
+
+def test_sets_cover_each_class_beyond_the_source():
+    def sets(trial, _):
+        return questions.own_classifier(trial)["sets"]
+
+    covered, _, members, _ = np.sum(run(sets, "splice"), axis=0)
+    assert (covered / members > 0.87).all()

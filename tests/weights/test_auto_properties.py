@@ -60,6 +60,19 @@ def test_four_standard_errors_are_mostly_removed_on_average(kind):
     assert np.mean(removed) >= 0.6
 
 
+def test_a_source_that_is_narrow_along_one_component_of_many_columns_is_widened():
+    def rise_of_the_log_ratio(seed):
+        rng = np.random.default_rng(seed)
+        direction = rng.choice([-1, 1], 60) / 60**0.5
+        source, target = rng.normal(size=(2, 500, 60))
+        source += np.outer(0.5 + rng.normal(size=500) - source @ direction, direction)
+        target += np.outer(2 * rng.normal(size=500) - target @ direction, direction)
+        with warnings.catch_warnings(action="ignore", category=drjax.OverlapWarning):
+            return np.log(drjax.weights.auto(source, target).ratio(np.outer([-4, 0.5], direction))) @ [1, -1]
+
+    assert np.median([rise_of_the_log_ratio(seed) for seed in range(6)]) > 4  # the true difference is 8.2
+
+
 @pytest.mark.parametrize("levels", [0, 12, 60])
 def test_with_no_shift_the_effective_size_is_kept(levels):
     rng, kept = np.random.default_rng(levels), []
