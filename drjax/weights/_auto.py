@@ -43,9 +43,8 @@ class _Features:
     def kinds(self, x: Array) -> list[Array]:
         """The features of each of the `_KINDS`."""
         squares = x**2 - self.mean_squares
-        scores = x @ self.components
-        first, second = np.triu_indices(scores.shape[1])
-        products = jnp.concatenate([scores, scores[:, first] * scores[:, second]], axis=1)
+        first, second = np.triu_indices(self.components.shape[1])
+        products = (x @ self.components[:, first]) * (x @ self.components[:, second])
         bumps = self.kernel(x * jnp.sqrt(self.relevance))
         return [jnp.ones_like(x[:, :1]), x, squares, squares @ self.radius[:, None], products, bumps]
 
@@ -99,13 +98,18 @@ def _propensity_ratio(samples: Samples) -> Estimate:
 
     # Features of one kind share a part of the prior. Each term of the polynomial also has a part of its own.
     kinds = features.kinds(x)
+    scores = x @ features.components
     shared = np.repeat(np.eye(len(kinds)), [kind.shape[1] for kind in kinds], axis=0)
+    shared = np.vstack([shared, np.tile(np.equal(_KINDS, "products"), (scores.shape[1], 1))])
     single = np.eye(len(shared))[:, shared @ np.isin(_KINDS, ("linear", "squares", "products")) > 0]
     thresholds = jnp.append(jnp.full(len(kinds), _AKAIKE, x.dtype), jnp.full(single.shape[1], threshold))
-    design = jnp.concatenate(kinds, axis=1)
+    design = jnp.concatenate([*kinds, scores], axis=1)
     posterior, info = fit_propensity(design, domains.likelihood, np.hstack([shared, single]), thresholds)
 
-    function = taper(_LogRatio(unit, screened, features, posterior.coef), samples.target_subsample)
+    # The components' scores are linear in the columns, so their coefficients go to those.
+    coef, of_scores = jnp.split(posterior.coef, [len(shared) - scores.shape[1]])
+    coef = coef.at[1 : 1 + x.shape[1]].add(features.components @ of_scores)
+    function = taper(_LogRatio(unit, screened, features, coef), samples.target_subsample)
     tilted, values = tilt(function, map_blocks(function, samples.source.x), samples, threshold)
     determined = posterior.determined @ shared.astype(x.dtype)
     settings = dict(zip(_KINDS[1:], determined[1:], strict=True))
