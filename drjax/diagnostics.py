@@ -10,7 +10,7 @@ from jax import Array
 
 from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_sqrt
 from drjax._base.blocks import each_block, sum_blocks
-from drjax._base.pytrees import pytree, static
+from drjax._base.pytrees import optional, pytree, static
 from drjax._base.results import Weights
 from drjax._base.tails import fit_tail
 from drjax._inputs.arrays import Numbers, is_traced, namespace, pad, trim
@@ -39,15 +39,32 @@ class ShiftTest:
 
 @pytree
 class Balance:
-    """Target mean less source mean for each of the `columns`, in standard deviations, `before` and `after`."""
+    """Target mean less source mean for each of the `columns`, in standard deviations, `before` and `after`.
+
+    `spread_before` and `spread_after` are the target's standard deviation over the source's. Weights that match the
+    means alone may leave those far from 1.
+    """
 
     before: Array
     after: Array
     columns: tuple[Hashable, ...] = static()
+    spread_before: Array = optional()
+    spread_after: Array = optional()
 
     def largest(self, count: int) -> np.ndarray:
         """The positions of the columns that differ most, before or after."""
         return np.argsort(-np.abs([self.before, self.after]).max(axis=0), kind="stable")[:count]
+
+    def _spreads(self) -> list[str]:
+        """A line on the column whose spread the weights leave furthest from the target's, if spreads are known."""
+        if self.spread_after is None:
+            return []
+        worst = int(np.minimum(self.spread_after, 1 / np.maximum(self.spread_after, 1)).argmin())
+        before, after = self.spread_before[worst], self.spread_after[worst]
+        return [
+            f"Spreads differ most in {self.columns[worst]}: the target's standard deviation is {before:.2f} times the "
+            f"source's before weighting, and {after:.2f} times after."
+        ]
 
 
 @pytree
@@ -101,6 +118,7 @@ class Diagnostics:
             f"Shift: {conclusion} (MMD test, p = {self.shift.p_value:.3f}).",
             "Largest mean differences, in standard deviations, before and after weighting:",
             *(f"  {names[column]!s:{width}}  {before[column]:+.2f}  {after[column]:+.2f}" for column in shown),
+            *self.balance._spreads(),
             f"Weights: {self.effective_sample_size:,.0f} effective rows of {self.rows:,}, "
             f"the largest {self.largest_share:.1%} of the total{tail}."
             + (" The tail is heavy, so weighted means are unreliable." if self.heavy_tail else ""),
@@ -111,10 +129,11 @@ class Diagnostics:
         return "\n".join(lines)
 
 
-def _mean_gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights: Array) -> tuple[Array, Array]:
+def _gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights: Array) -> tuple[Array, ...]:
     """Each column's standardised mean difference, d = (μ_target − μ_source) / √((σ²_source + σ²_target) / 2).
 
-    The second result has the source's mean under `weights` in place of μ_source, and the same denominator.
+    The second result has the source's mean under `weights` in place of μ_source, and the same denominator. The last two
+    are σ_target / σ_source, without and with `weights`.
     """
     samples = [(x, normalized(row_weights)) for x, row_weights in (source, target)]
     # From a real row, and in units of the largest deviation, a constant column is 0 and squares can't overflow.
@@ -140,7 +159,12 @@ def _mean_gaps(source: tuple[Array, Array], target: tuple[Array, Array], weights
     scale = jnp.where(pooled_deviation > 1e-5, pooled_deviation, abs(target_mean - source_mean) / 2)
     before = safe_divide(target_mean - source_mean, scale)
     after = safe_divide(target_mean - weighted_mean, scale)
-    return before, after
+    weighted_variance = moment(weighted_source, about=weighted_mean, power=2)
+    # A column that is constant in both samples has equal spreads.
+    spreads = (
+        jnp.sqrt((target_variance + 1e-10) / (variance + 1e-10)) for variance in (source_variance, weighted_variance)
+    )
+    return before, after, *spreads
 
 
 def _measure_weights(source_weight: Array, weights: Array) -> tuple[Array, ...]:
@@ -190,9 +214,9 @@ def _test(pair: Pair, prepared: Prepared, permutations: int) -> ShiftTest:
 
 def _balance(pair: Pair, weights: Numbers) -> Balance:
     _, (source, target) = pair.padded()
-    before, after = pair.checks.run(_mean_gaps, source, target, weights)
+    before, after, *spreads = (trim(gaps, pair.width) for gaps in pair.checks.run(_gaps, source, target, weights))
     columns = pair.columns or tuple(f"x{column}" for column in range(pair.width))
-    return Balance(trim(before, pair.width), trim(after, pair.width), columns)
+    return Balance(before, after, columns, *spreads)
 
 
 def shift_test(
@@ -225,7 +249,7 @@ def balance(
     source_mask: Vector | None = None,
     target_mask: Vector | None = None,
 ) -> Balance:
-    """Each column's mean difference, over the root of the two samples' mean variance.
+    """Each column's mean difference, over the root of the two samples' mean variance; and its ratio of spreads.
 
     The rows' own weights count before and after. `weights` multiply the source's.
     """

@@ -82,7 +82,8 @@ def selection_path(source: "Fit | BaseEstimator", ax: Axes | None = None) -> Axe
     """
     chosen = _first_attribute(_first_attribute(source, "result_"), "selection")
     risks = np.asarray(chosen.risks)
-    shares = np.asarray(chosen.shares)
+    outcome_share = float(chosen.outcome_share) if chosen.nonlinear else 0.0
+    shares = np.asarray(chosen.shares) * (1 - outcome_share)
     penalties = np.asarray(chosen.correction_penalties)
     ax = _axes(ax)
     ax.plot(penalties, risks[1:-1], ".-", color="C0", label=f"corrections ({shares[1:-1].sum():.0%} of the model)")
@@ -90,10 +91,13 @@ def selection_path(source: "Fit | BaseEstimator", ax: Axes | None = None) -> Axe
     for index, name, color, side in ((0, "unweighted", "C1", penalties.max()), (-1, "weighted", "C2", penalties.min())):
         ax.axhline(risks[index], color=color, linestyle="--", label=f"{name} ({shares[index]:.0%})")
         ax.scatter(side, risks[index], s=900 * shares[index], color=color, alpha=0.3)
+    if chosen.nonlinear:
+        ax.plot([], [], " ", label=f"outcome model ({outcome_share:.0%})")
     ax.set(xscale="log" if penalties.min() > 0 else "linear", xlabel="penalty on the correction")
     ax.set_ylabel("weighted held-out loss")
     ax.margins(0.1)
-    ax.legend()
+    # Above the plot, where it can't hide the lines that run right across it.
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
 
 

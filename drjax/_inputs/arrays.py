@@ -54,7 +54,7 @@ def _auto_sharded(name: str, array: jax.Array) -> jax.Array:
 
 
 def _to_numpy(name: str, value: Any) -> np.ndarray:
-    if hasattr(value, "toarray"):
+    if hasattr(type(value), "toarray"):
         raise ValueError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     try:
         value = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
@@ -64,8 +64,8 @@ def _to_numpy(name: str, value: Any) -> np.ndarray:
             return value.astype(np.float32 if jnp.issubdtype(value.dtype, jnp.floating) else np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} is not an array of numbers ({error}). Encode it, or use drjax.estimators, which takes "
-            "text, categories, dates and missing cells."
+            f"{name} is not an array of numbers ({error}). Encode it, as pandas.get_dummies does. The classes "
+            "in drjax.estimators take text, categories, dates and missing cells as they are."
         ) from None
     return value
 

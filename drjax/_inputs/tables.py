@@ -44,9 +44,10 @@ def shape_rows(x: Any, row_shape: tuple[int, ...]) -> Any:
 
 def column_names(name: str, table: Any) -> Columns:
     """A data frame's column names, or None for an array."""
-    if hasattr(table, "collect"):
+    # Methods are looked up on the type, since pandas also gives each column as an attribute.
+    if hasattr(type(table), "collect"):
         raise ValueError(f"{name} is a lazy frame. Pass {name}.collect().")
-    names = getattr(table, "column_names", None) or getattr(table, "columns", None)
+    names = table.column_names if hasattr(type(table), "column_names") else getattr(table, "columns", None)
     if names is None:
         return None
     repeated = [column for column, times in Counter(names).items() if times > 1]
@@ -75,7 +76,7 @@ def align_columns(name: str, table: Any, columns: Columns) -> Any:
         return np.transpose([table[column] for column in columns])
     if found == columns:
         return table
-    return table.select(list(columns)) if hasattr(table, "column_names") else table[list(columns)]
+    return table.select(list(columns)) if hasattr(type(table), "column_names") else table[list(columns)]
 
 
 @pytree

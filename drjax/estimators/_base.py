@@ -35,7 +35,7 @@ class Samples(NamedTuple):
 
 
 def _as_table(X: Any) -> Any:
-    return X.to_frame() if hasattr(X, "to_frame") else X
+    return X.to_frame() if hasattr(type(X), "to_frame") else X
 
 
 def _read_weight(name: str, weight: Any, rows: int) -> np.ndarray | None:
@@ -129,8 +129,9 @@ class ShiftEstimator(BaseEstimator):
         share = np.average(target.new, weights=target_weight)
         partly_new = share >= UNSEEN_SHARE
         if partly_new:
+            example = encoder.encode("X_target", counted["X_target"]).example
             warn(
-                f"{share:.0%} of X_target has no overlap with the source, which lacks values such as {target.example}.",
+                f"{share:.0%} of X_target has no overlap with the source, which lacks values such as {example}.",
                 OverlapWarning,
             )
         x_target = Checks().table("X_target", target.x, at_least=2).x

@@ -47,7 +47,7 @@ def _steps(estimator: Any) -> list[Any]:
 
 
 def _dense(table: Any) -> Any:
-    return table.toarray() if hasattr(table, "toarray") else table
+    return table.toarray() if hasattr(type(table), "toarray") else table
 
 
 def transform(steps: list[Any], X: Any) -> Any:

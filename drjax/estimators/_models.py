@@ -93,6 +93,19 @@ class _DoublyRobust(ShiftEstimator):
     def _scores(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.result_.model(x), float)
 
+    def _line(self) -> learners.LinearModel:
+        check_is_fitted(self, "result_")
+        model = self.result_.model
+        if not isinstance(model, learners.LinearModel):
+            raise AttributeError("This model is not linear, so it has no coefficients. Fit a linear learner.")
+        return model
+
+    @property
+    def encoded_names_(self) -> np.ndarray:
+        """The names of the columns that the model sees, and so of `coef_`'s. Text has one for each category."""
+        check_is_fitted(self, "result_")
+        return np.array(self.result_.columns or [f"x{column}" for column in range(len(self._limits[0]))], object)
+
     def summary(self) -> str:
         """What was chosen, the expected error on the target, and the diagnostics, in your column names."""
         check_is_fitted(self, "result_")
@@ -119,6 +132,7 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         choice_: What was chosen and why.
         diagnostics_: The `Diagnostics`, or None without a target.
         result_: The `Fit`, on the encoded columns.
+        coef_, intercept_, encoded_names_: A linear learner's coefficients, and the encoded columns' names.
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -161,6 +175,15 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         scores, rows = self._fit(samples, squeezed, learner, groups=groups, **options)
         self._residuals = labels[rows] - self._as_labels(scores).reshape(-1, *labels.shape[1:])
         return self
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """A linear model's slope along each of the `encoded_names_`, with a row for each label if there are several."""
+        return np.asarray(self._line().coef, float).T.reshape(*self._residuals.shape[1:], -1)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return np.asarray(self._line().intercept, float).reshape(self._residuals.shape[1:]) + self._label_offset
 
     def _as_labels(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(scores) if losses.of_model(self.result_.model).logarithmic else scores
@@ -238,6 +261,15 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         self._logit_scale = scales[np.argmax(np.array(log_likelihoods) @ self._calibration_weights)]
         self._calibration = self._probabilities(scores), codes[rows]
         return self
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """A linear model's slopes along the `encoded_names_`: one row for two classes, and otherwise one for each."""
+        return np.atleast_2d(np.asarray(self._line().coef, float).T)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return np.atleast_1d(np.asarray(self._line().intercept, float))
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(self._logit_scale * two_columns(scores), axis=1)

@@ -18,11 +18,12 @@ from drjax._fit import scores
 from drjax._fit import target_mean as means
 from drjax._inputs.arrays import pad
 from drjax._inputs.checks import choice
+from drjax._inputs.model import Model
 from drjax._inputs.tables import align_columns, column_names
 from drjax._preprocessing.pair import Pair
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._labels import far_offset, read_classes
-from drjax.estimators._predictions import Predictions
+from drjax.estimators._predictions import Predictions, predict_classes
 from drjax.inference._expectation import Question
 from drjax.typing import Labels, RandomState, Rows, Scores, Vector, WeightEstimator
 
@@ -46,6 +47,15 @@ class _Reader(ShiftEstimator):
         return samples
 
 
+def _real_labels(y: Any) -> np.ndarray:
+    try:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    except ValueError as error:
+        if pd.api.types.infer_dtype(np.ravel(y)) != "string":
+            raise
+        raise ValueError("y is text. For the share of one answer, pass booleans, such as y == 'yes'.") from error
+
+
 def _limits(found: Risk, samples: Samples, unknown: tuple[float, float]) -> tuple[Any, Any, Any, Any]:
     """A part of the target with values that the source lacks leaves the interval at its `unknown` limits."""
     lower, upper = unknown if samples.partly_new else (float(found.lower), float(found.upper))
@@ -67,7 +77,7 @@ def target_mean(
     """`drjax.target_mean` for frames as they come, with text, dates and missing cells. Booleans give a proportion."""
     reader = _Reader(weights, random_state)
     samples = reader.read(X, y, X_target, sample_weight, target_weight)
-    labels = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    labels = _real_labels(y)
     offset = float(np.mean(far_offset(labels, samples.sample_weight)))
     found = means.target_mean(
         samples.x,
@@ -135,10 +145,12 @@ def _padded(pair: Pair, tables: list[np.ndarray]) -> tuple[np.ndarray, ...]:
 
 
 def _regressors_score(request: _Request, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
-    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    y = _real_labels(y)
     loss = losses.get(_REGRESSION[metric])
     predict = getattr(fitted, "predict", fitted)
     predicted = [np.asarray(predict(table), float).reshape(len(table), -1) for table in tables]
+    if isinstance(fitted, Model) and losses.of_model(fitted).logarithmic:
+        predicted = [np.exp(table) for table in predicted]
     if y.size != predicted[0].size:
         raise ValueError(f"y has shape {y.shape}, but fitted predicts {predicted[0].shape}. Pass one label for each.")
     residuals = y.reshape(predicted[0].shape) - predicted[0]
@@ -156,7 +168,7 @@ def _regressors_score(request: _Request, fitted: Any, tables: tuple[Any, Any], y
 def _classifiers_score(request: _Request, fitted: Any, tables: tuple[Any, Any], y: Any, metric: str) -> Score:
     classes, codes = read_classes(y, getattr(fitted, "classes_", None))
     values_of, core, largest = _CLASSES[metric]
-    predicted = [Predictions(fitted, table, classes) for table in tables]
+    predicted = predict_classes(fitted, tables, classes)
     values = [values_of(side) for side in predicted]
     columns = [side.columns() for side in predicted]
     pair = request.pair(columns)
@@ -196,7 +208,8 @@ def evaluate(
 
     Args:
         fitted: A scikit-learn estimator or pipeline, which gets the tables as they are; or a function of them that
-            gives predictions or logits, such as a `drjax.Model`.
+            gives predictions, probabilities or logits, such as a `drjax.Model`. A function's scores for classes are
+            read as probabilities if they could be on every row. A Poisson model is scored on its means.
         metric: "squared_error", "absolute_error", "accuracy", "log_loss", "brier" or "roc_auc". The default is accuracy
             for a classifier and otherwise squared error. For many classes, the area is each one's against the rest,
             averaged.

@@ -2,7 +2,9 @@
 
 import inspect
 import itertools
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,9 +13,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from drjax._base.pytrees import Bound, bind, pytree, static
-from drjax._base.sampling import as_key
-from drjax._inputs.checks import check_key, count
+from drjax._base.pytrees import Bound, bind, pytree, static, take
+from drjax._inputs.checks import count
 from drjax.simulate._sweep import sweep
 from drjax.typing import Key
 
@@ -48,7 +49,12 @@ class _Compare:
     names: tuple[Any, ...] = static()
 
     def __call__(self, sample: Any) -> list[_Values]:
-        return [_values(name, method(sample)) for name, method in zip(self.names, self.methods, strict=True)]
+        try:
+            return [_values(name, method(sample)) for name, method in zip(self.names, self.methods, strict=True)]
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "A method needs concrete values, as scikit-learn does, but the samples are traced. Pass jit=False."
+            ) from error
 
 
 @pytree
@@ -95,6 +101,35 @@ def _is_real(values: list[Any]) -> bool:
     return float in kinds and kinds <= {int, float}
 
 
+def _seed(cell: dict[str, Any], axes: dict[str, list[Any]]) -> int:
+    """From a cell's own values, so that the grid's other values can't change its draws."""
+
+    def text(name: str, value: Any) -> str:
+        if isinstance(value, int | float):
+            return repr(float(value))
+        # An object's text may hold its address, which differs between runs.
+        return repr(axes[name].index(value)) if " at 0x" in repr(value) else repr(value)
+
+    return zlib.crc32(repr(sorted((name, text(name, value)) for name, value in cell.items())).encode())
+
+
+def _sample_itself(sample: Any) -> Any:
+    return sample
+
+
+def _sweep_in_python(
+    key: Key | None, draw: _Draw, compare: _Compare, settings: Any, trials: int, seeds: list[int], **options: Any
+) -> list[_Values]:
+    """As `sweep`, on the same draws. The methods get NumPy arrays, and one setting's samples are held at a time."""
+    found = []
+    for index, seed in enumerate(seeds):
+        setting = take(settings, np.array([index]))
+        samples = jax.device_get(sweep(key, draw, _sample_itself, setting, trials, seeds=[seed], **options))
+        results = [compare(jax.tree.map(itemgetter((0, trial)), samples)) for trial in range(trials)]
+        found.append(jax.tree.map(lambda *values: np.stack(values), *results))
+    return jax.tree.map(lambda *rows: np.stack(rows), *found)
+
+
 def study[Name: Hashable](
     key: Key | None,
     generate: Callable[..., PyTree],
@@ -103,19 +138,21 @@ def study[Name: Hashable](
     trials: int = 30,
     *,
     static: Sequence[str] = (),
+    jit: bool = True,
     **options: Any,
 ) -> "pd.DataFrame":
     """Run every method on the same samples, `trials` times at each combination of the grid's values.
 
     An axis of floats is traced, so all its values share one compilation. Any other axis, such as a number of rows or a
     name, is compiled for each value, and so may change shapes. A new number of trials compiles nothing, and leaves the
-    earlier trials as they were; so does another set of methods.
+    earlier trials as they were; so does another set of methods. A cell's draws don't depend on the grid's other values.
 
     Args:
         generate: Makes one sample, called as `generate(key, **setting)`.
         methods: Functions of a sample, by name. Each gives a number, a dict of numbers, or a record such as `Risk`.
         grid: The values to try for each keyword of `generate`.
         static: Axes of floats that `generate` needs as Python numbers.
+        jit: False calls the methods in a Python loop, on NumPy arrays, as scikit-learn needs. The draws are the same.
         options: Those of `sweep`, such as `threads`.
 
     Returns:
@@ -151,13 +188,14 @@ def study[Name: Hashable](
         programs.setdefault(fixed, []).append(position)
 
     compare = _Compare(tuple(map(bind, methods.values())), tuple(methods))
+    run_trials: Callable[..., Any] = sweep if jit else _sweep_in_python
     results = {}  # by (cell, method), each column's values over the trials
-    for number, (fixed, positions) in enumerate(programs.items()):
+    for fixed, positions in programs.items():
         settings = {name: np.array([cells[position][name] for position in positions], float) for name in traced}
-        program_key = jax.random.fold_in(as_key(check_key(key)), number)
+        seeds = [_seed(cells[position], axes) for position in positions]
         draw = _Draw(bind(generate), fixed)
         by_method = jax.device_get(
-            sweep(program_key, draw, compare, (np.array(positions), settings), trials, **options)
+            run_trials(key, draw, compare, (np.array(positions), settings), trials, seeds=seeds, **options)
         )
         for method, values in enumerate(by_method):
             for column in set(values.columns) & {*axes, METHOD, TRIAL}:

@@ -34,10 +34,11 @@ class _Study:
     estimate: Bound
     key: Array
     settings: PyTree
+    seeds: Array
 
     def trial(self, position: tuple[Array, Array]) -> PyTree:
         setting, trial = position
-        key = jax.random.fold_in(jax.random.fold_in(self.key, setting), trial)
+        key = jax.random.fold_in(jax.random.fold_in(self.key, self.seeds[setting]), trial)
         return self.estimate(self.generate(key, take(self.settings, setting)))
 
 
@@ -122,6 +123,13 @@ def _checked_settings(settings: PyTree) -> tuple[Any, int]:
     return settings, lengths.pop()[0]
 
 
+def _checked_seeds(seeds: Sequence[int] | None, length: int) -> Any:
+    array = np.arange(length) if seeds is None else np.asarray(seeds)
+    if array.shape != (length,) or array.dtype.kind not in "iu" or (array != array.astype(np.uint32)).any():
+        raise ValueError(f"seeds is {seeds!r}. Pass {length} integers from 0 to 2³² − 1, one for each setting.")
+    return array.astype(np.uint32)
+
+
 def sweep(
     key: Key | None,
     generate: Callable[[Key, PyTree], PyTree],
@@ -129,6 +137,7 @@ def sweep(
     settings: PyTree,
     trials: int = 30,
     *,
+    seeds: Sequence[int] | None = None,
     chunk_size: int | None = None,
     devices: Sequence[jax.Device] | None = None,
     threads: int = 1,
@@ -136,12 +145,13 @@ def sweep(
 ) -> PyTree:
     """Run `estimate(generate(key, setting))` for `trials` independent keys at each setting.
 
-    A trial's key depends only on its setting's position and its own number. So, up to rounding, its result doesn't
+    A trial's key depends only on its setting's seed and its own number. So, up to rounding, its result doesn't
     depend on the chunk size, the devices or the number of trials.
 
     Args:
         generate, estimate: Pure functions for one trial. Pass the same objects again to reuse their compilation.
         settings: An array with one entry per setting, or a pytree of such arrays.
+        seeds: An integer below 2³² for each setting, which is its position by default. Equal seeds give equal keys.
         chunk_size: How many trials one device vmaps at once. The default keeps a chunk to about 16 MB on a CPU and 2 GB
             on an accelerator, so memory grows only with the output.
         devices: Those to shard the trials over. The default is all of them, in all processes.
@@ -164,7 +174,7 @@ def sweep(
         raise ValueError(f"A sweep takes fewer than 2³⁰ trials in all, not {total:,}. Split it, with different keys.")
     devices = list(devices or jax.devices())
     threads = min(count("threads", threads), total if len(devices) == 1 and devices[0].platform == "cpu" else 1)
-    study = _Study(bind(generate), bind(estimate), key, settings)
+    study = _Study(bind(generate), bind(estimate), key, settings, _checked_seeds(seeds, length))
     if chunk_size is None:
         on_cpu = devices[0].platform == "cpu"
         most = batch_size_within(_CPU_MEMORY if on_cpu else _ACCELERATOR_MEMORY, _trial, study, (np.int32(0),) * 2)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.preprocessing import StandardScaler
 
 from drjax import plots
 from drjax.simulate import study
@@ -83,3 +84,23 @@ def test_the_plot_has_a_panel_for_each_other_setting_and_pairs_its_ratios():
     assert_allclose(paired.collections[1].get_paths()[0].vertices[:, 1], 2)
     paired.figure.canvas.draw()
     plt.close("all")
+
+
+def test_a_cells_draws_dont_depend_on_the_other_cells():
+    few, more = (
+        study(None, generate, METHODS, {"rows": rows, "shift": shifts}, 3).set_index(["rows", "shift"]).sort_index()
+        for rows, shifts in (([4, 100], [0, 10]), ([4, 7, 100], [0, 5.5, 10]))
+    )
+    for cell in few.index.unique():
+        assert_allclose(more.loc[cell, "mean"], few.loc[cell, "mean"], rtol=1e-6)
+
+
+def test_a_scikit_learn_method_runs_on_the_same_draws_without_jit():
+    methods = {"mean": lambda sample: StandardScaler().fit(sample[:, None]).mean_[0]}
+    with pytest.raises(ValueError, match="jit=False"):
+        study(None, generate, methods, GRID, 3)
+    looped, traced = (
+        study(None, generate, methods, GRID, 3, jit=False),
+        study(None, generate, {"mean": jnp.mean}, GRID, 3),
+    )
+    pd.testing.assert_frame_equal(looped, traced, atol=1e-5)
