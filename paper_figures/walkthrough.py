@@ -20,5 +20,4 @@ def draw() -> None:
     figure = Figure(figsize=(14, 4.2))
     for plot, ax in zip((plots.weights, plots.balance, plots.selection_path), figure.subplots(1, 3), strict=True):
         plot(model, ax)
-    figure.axes[-1].legend(loc="upper left", bbox_to_anchor=(0, 0.88))
     write(figure, "walkthrough")
