@@ -49,15 +49,18 @@ def run[T](core: Callable[..., T], /, *args: Any, **options: Any) -> T:
     """`core(*args, **options)`, jitted. `args` are pytrees of arrays, and `options` are traced as `bind` has it."""
     args = bind(core, **options), *args
     leaves, structure = jax.tree.flatten(args)
-    outermost = not any(isinstance(leaf, jax.core.Tracer) for leaf in (*leaves, _nothing()))
-    signature = structure, outermost, *((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
+    nested = isinstance(_nothing(), jax.core.Tracer)
+    outermost = not nested and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    shapes = ((getattr(leaf, "shape", None), getattr(leaf, "dtype", None)) for leaf in leaves)
+    signature = structure, outermost, nested, *shapes
     with _lock:
         known = _programs.get(signature)
         if known is not None:
             _programs.move_to_end(signature)
     if known is None:
         program = _compile(getattr(core, "__name__", "program"), outermost)
-        known = program, _FIXED_COST + sum(1 for _ in equations(program.trace(*args).jaxpr))
+        # A nested program has no code of its own: it is compiled as a part of the one around it.
+        known = program, _FIXED_COST + (0 if nested else sum(1 for _ in equations(program.trace(*args).jaxpr)))
         with _lock:
             _programs[signature] = known
             while len(_programs) > 1 and sum(size for _, size in _programs.values()) > MAX_EQUATIONS:

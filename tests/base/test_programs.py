@@ -34,6 +34,28 @@ def test_old_programs_are_forgotten_and_the_callers_are_not(monkeypatch, compila
     assert not compilations
 
 
+def test_a_nested_program_counts_once(monkeypatch, compilations):
+    monkeypatch.setattr(programs, "_programs", OrderedDict())
+    monkeypatch.setattr(programs, "MAX_EQUATIONS", 300)
+
+    def inner(x):
+        for _ in range(100):
+            x = jnp.cos(x)
+        return x
+
+    def outer(x):
+        return programs.run(inner, x)
+
+    samples = np.ones(2, np.float32), np.ones(3, np.float32)
+    for x in samples:
+        programs.run(outer, x)
+    assert compilations
+    compilations.clear()
+    for x in samples:
+        assert_allclose(programs.run(outer, x), 0.739085, rtol=1e-5)
+    assert not compilations
+
+
 @pytest.mark.parametrize("learner", ["ridge", "auto"])
 def test_a_new_table_of_similar_shape_compiles_nothing(learner, compilations):
     x, y, x_target, _ = curved()
