@@ -25,10 +25,11 @@ def _log_possible_rows(x: Array, present: Array) -> Array:
     return -jnp.log(jnp.minimum(low**2 + high**2, 1)).sum()
 
 
-def find_copies(x: Array, labels: Array, present: Array, projection: Array) -> tuple[Array, Array]:
+def find_copies(x: Array, labels: Array, present: Array, projection: Array, split: int = 0) -> tuple[Array, Array]:
     """The rows' order along the `projection`, with absent ones last; and in that order, each row's original.
 
-    An original is the first of a set of copies, or a row that has none. It is given by its place in the order.
+    An original is the first of a set of copies, or a row that has none. It is given by its place in the order. If
+    the first `split` rows are another sample than the rest, a row is common or not beside those of its own sample.
     """
     x, labels, projection = lax.stop_gradient((x, labels, projection))
     order = sort_order(jnp.where(present, projection, jnp.inf), ties=labels)
@@ -52,6 +53,12 @@ def find_copies(x: Array, labels: Array, present: Array, projection: Array) -> t
     discrete |= log_possible < jnp.log(_SPARSE * (distinct + disagreeing + 1))
 
     # A common case, such as a row of zeros, is split into ever smaller sets the more common it is.
-    common = _COMMON * (present.sum(dtype=x.dtype) - copies + 1) / (distinct + 1)
+    second = order >= split
+    new_in_sample = present & jnp.concatenate([jnp.ones(1, bool), ~same_row | (second[1:] != second[:-1])])
+
+    def count_in_sample(flags: Array) -> Array:
+        return jnp.where(second, (flags & second).sum(dtype=x.dtype), (flags & ~second).sum(dtype=x.dtype))
+
+    common = _COMMON * (count_in_sample(present) - copies + 1) / jnp.maximum(count_in_sample(new_in_sample), 1)
     set_size = jnp.where(discrete, 1, jnp.clip(common**2 / jnp.maximum(copies, 1), 1, len(x))).astype(jnp.int32)
     return order, place - (place - start) % set_size

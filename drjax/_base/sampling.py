@@ -143,7 +143,7 @@ def arrange(x: Array, labels: Array, weights: Array, draws: Draws, split: int = 
 
     The first `split` rows are arranged among themselves, and so are the rest.
     """
-    order, original = find_copies(x, labels, weights > 0, draws.project(x))
+    order, original = find_copies(x, labels, weights > 0, draws.project(x), split)
     weights = jax.ops.segment_sum(take(weights, order), original, len(x))
     return take((order, weights), spread_order(weights > 0, draws, order >= split))
 

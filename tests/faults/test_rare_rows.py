@@ -157,6 +157,8 @@ def test_any_number_of_copies_counts_as_one_row():
     risks = [drjax.fit(np.repeat(x, times, 0), np.repeat(y, times), x_target, "auto").risk for times in (1, 32, 33)]
     assert all(covers(risk, 1.5) and 1 < risk.value < 2 for risk in risks)
     assert_allclose(risks[1].value, risks[2].value, rtol=0.01)
+    assert_allclose(risks[1].value, risks[0].value, rtol=0.02)
+    assert np.std(drjax.weights.auto(np.repeat(x, 32, 0), x_target).values) < 0.15  # there is no shift
 
 
 @pytest.mark.parametrize("columns", [1, 3])
