@@ -5,7 +5,7 @@ import pytest
 
 import drjax
 from tests.faults.test_rare_rows import covers, draw, excess_error
-from tests.samples import curved
+from tests.samples import curved, share_effective
 
 pytestmark = pytest.mark.filterwarnings("ignore::drjax.OverlapWarning")
 
@@ -15,6 +15,11 @@ def test_a_far_code_leaves_its_columns_scale():
     y = np.sin(2 * x[:, 0]) + 0.3 * noise
     x[:10, 0] = 9999
     assert excess_error(drjax.fit(x, y, x_target, "auto").model, x_target, np.sin(2 * x_target[:, 0])) < 0.02
+
+
+def test_many_unshifted_columns_cost_no_effective_rows():
+    samples = np.random.default_rng(0).normal(size=(4, 2, 500, 60))
+    assert np.mean([share_effective(drjax.weights.auto(*pair).values) for pair in samples]) > 0.97
 
 
 def test_a_source_row_far_past_the_target_gets_little_weight():

@@ -71,7 +71,7 @@ REMOVALS = {
         {"_preprocessing.overlap.fit_summaries": lambda *_: lambda x: jnp.zeros_like(x.T[:1])},
     ),
     "screening": Removal(
-        "tests/test_wide_tables.py::test_auto_finds_a_shift_that_is_spread_over_all_the_columns_and_invents_none",
+        _RULES + "many_unshifted_columns_cost_no_effective_rows",
         {"weights._auto.MAX_COLUMNS": np.inf, "weights._auto.chance_threshold": jnp.zeros_like},
     ),
     "weights' taper": Removal(

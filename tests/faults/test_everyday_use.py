@@ -93,3 +93,8 @@ def test_rows_of_no_weight_get_no_blame():
         estimators.ImportanceWeights().fit(source, X_target=target, target_weight=1.0 * (rows >= 300))
     assert "'cook' in column 'job'" in str(caught[0].message)
     assert not [warning for warning in caught if "town" in str(warning.message)]
+
+
+def test_coefficients_have_a_row_for_each_of_several_classes():
+    model = estimators.DoublyRobustClassifier().fit(X, np.digitize(Y, [0.5, 2]), X_target=TARGET)
+    assert_allclose(TARGET @ model.coef_.T + model.intercept_, model.decision_function(TARGET), atol=1e-4)
