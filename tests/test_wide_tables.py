@@ -36,6 +36,20 @@ def test_auto_finds_a_shift_that_is_spread_over_all_the_columns_and_invents_none
         assert share_effective(drjax.weights.auto(*shifted(2000, 200, 0.0, seed)[:2]).values) > 0.9
 
 
+@pytest.mark.parametrize("levels", [60, 95, 500])
+def test_many_categories_beside_one_shifted_column_keep_the_effective_size(levels):
+    rng, chances = np.random.default_rng(0), 1 / np.arange(1, levels + 1)
+
+    def draw(rows, shift):
+        codes = rng.choice(levels, (2, rows), p=chances / chances.sum())
+        return np.column_stack([rng.normal(shift, 1, rows), *np.eye(levels)[codes]])
+
+    source, target = draw(1000, 0), draw(2000, 0.5)
+    values = drjax.weights.auto(source, target).values
+    assert share_effective(values) > 0.7 * share_effective(np.exp(0.5 * source[:, 0]))
+    assert np.average(source[:, 0], weights=values) == pytest.approx(target[:, 0].mean(), abs=0.05)
+
+
 def test_fit_on_embeddings_learns_a_curve_and_knows_its_error():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(2, 120, 3)) + np.array([0, 0.3])[:, None, None]

@@ -10,10 +10,11 @@ from jax import Array
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import bind
 from drjax._base.results import Info
-from drjax._inputs.checks import count, limit_columns
+from drjax._inputs.checks import count
 from drjax._inputs.options import configured_by
 from drjax.kernels._functions import KernelFunction
 from drjax.learners._linear import Design, LinearModel, on_design
+from drjax.learners._multinomial import solve_multinomial
 from drjax.learners._problem import KERNEL_GRIDS, LINEAR_GRIDS, Centring, Method, Problem
 from drjax.learners._train import LearnerSettings, Setup, train
 from drjax.solvers._linalg import Gram, add_diagonal, rough_gram, weighted_gram
@@ -38,47 +39,19 @@ def _binary_terms(
     return value, gradient, gram(rows, costs * (positive * negative + 1e-12))
 
 
-def _multinomial_terms(
-    coef: Array, gram: Gram, rows: Array, y: Array, offset: Array, costs: Array
-) -> tuple[Array, Array, Array]:
-    """With costs cᵢ, one-hot or imputed labels eᵢ and probabilities pᵢ = softmax(Bᵀxᵢ + offsetᵢ):
-
-    value = −Σ cᵢ eᵢ·log pᵢ,  gradient = Σ cᵢ xᵢ ⊗ (pᵢ − eᵢ),  Hessian = Σ cᵢ xᵢ xᵢᵀ ⊗ (diag pᵢ − pᵢ pᵢᵀ).
-    """
-    classes = offset.shape[1]
-    log_probabilities = jax.nn.log_softmax(rows @ coef.reshape(-1, classes) + offset)
-    probabilities = jnp.exp(log_probabilities)
-    one_hot = y if y.ndim == 2 else y[:, None] == jnp.arange(classes)
-    kronecker = (rows[:, :, None] * probabilities[:, None, :]).reshape(len(rows), -1)  # xᵢ ⊗ pᵢ
-    same_class = jnp.tile(jnp.eye(classes, dtype=rows.dtype), (rows.shape[1], 1))
-    within_class = (kronecker.T @ (costs[:, None] * rows))[:, :, None] * same_class[:, None, :]
-    hessian = within_class.reshape(len(coef), -1) - gram(kronecker, costs)
-    gradient = rows.T @ (costs[:, None] * (probabilities - one_hot))
-    value = -costs @ (one_hot * log_probabilities).sum(axis=1)
-    return value, gradient.ravel(), hessian
-
-
-def _solve(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
+def _solve_binary(problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int) -> tuple[Array, Info]:
     """Minimise Σ cᵢ · log lossᵢ + ½ Σ penaltyⱼ βⱼ², divided by Σ cᵢ so that `tol` is free of the weights' scale."""
-    outputs = problem.offset.shape[1:]
-    terms = _multinomial_terms if outputs else _binary_terms
     total = problem.costs.sum()
     diagonal = penalties / total
-    if outputs:
-        limit_columns("x, counted once for each class,", len(penalties) * outputs[0])
-        # A constant added to every class changes nothing, so the intercepts need a slight penalty to be unique.
-        diagonal = jnp.repeat(jnp.maximum(diagonal, jnp.finfo(total.dtype).eps ** 0.8), outputs[0])
 
     def evaluate(coef: Array, gram: Gram = weighted_gram) -> tuple[Array, Array, Array]:
         data = problem.x, problem.y, problem.offset, problem.costs / total
-        value, gradient, hessian = sum_blocks(lambda x, *rest: terms(coef, gram, design(x), *rest), *data)
+        value, gradient, hessian = sum_blocks(lambda x, *rest: _binary_terms(coef, gram, design(x), *rest), *data)
         return value + diagonal @ coef**2 / 2, gradient + diagonal * coef, add_diagonal(hessian, diagonal)
 
-    # The multinomial Hessian is a difference, which a sketch could make indefinite.
-    sketch = None if outputs else rough_gram(len(problem.x), len(diagonal))
+    sketch = rough_gram(len(problem.x), len(diagonal))
     rough = sketch and partial(evaluate, gram=sketch)
-    coef, info = newton(evaluate, jnp.zeros_like(diagonal), tol=tol, max_steps=max_steps, rough=rough)
-    return coef.reshape(-1, *outputs), info
+    return newton(evaluate, jnp.zeros_like(diagonal), tol=tol, max_steps=max_steps, rough=rough)
 
 
 @dataclass(frozen=True)
@@ -92,13 +65,14 @@ class Logistic(LearnerSettings):
 
     def configure(self, setup: Setup) -> Method:
         tol = setup.tolerance(self.tol, _TOLERANCES)
+        classes = count("classes", self.classes, 2)
         method = Method(
             "logistic",
-            bind(_solve, tol=tol, max_steps=count("max_steps", self.max_steps)),
+            bind(_solve_binary if classes == 2 else solve_multinomial, tol=tol, max_steps=count("max_steps", self.max_steps)),
             "log",
             LINEAR_GRIDS if self.kernel is None else KERNEL_GRIDS,
             Centring.WITH_FREE_INTERCEPT,
-            classes=count("classes", self.classes, 2),
+            classes=classes,
             imputable=True,
             remedy="Raise max_steps, tol or the penalty.",
         )

@@ -13,7 +13,7 @@ from drjax.solvers import _linalg as linalg
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]
 
 
-def _dense_solve(linear: Callable[[Array], Array], rhs: Array) -> Array:
+def dense_solve(linear: Callable[[Array], Array], rhs: Array) -> Array:
     return linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(rhs)), rhs)
 
 
@@ -21,7 +21,7 @@ def implicit_solution(
     optimality: Callable[[Array], Array],
     solve: Callable[[Array], tuple[Array, Info]],
     start: Array,
-    linear_solve: LinearSolver = _dense_solve,
+    linear_solve: LinearSolver = dense_solve,
 ) -> tuple[Array, Info]:
     """Run `solve(start)`, and differentiate its vector as a root of `optimality`.
 

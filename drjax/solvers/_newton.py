@@ -1,4 +1,4 @@
-"""Damped Newton's method for smooth or piecewise quadratic convex functions of a few hundred variables."""
+"""Damped Newton's method for smooth or piecewise quadratic convex functions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,15 +11,17 @@ from jax import Array, lax
 from drjax._base.arithmetic import by_precision
 from drjax._base.batching import either
 from drjax._base.results import Info
-from drjax.solvers._implicit import implicit_solution
-from drjax.solvers._linalg import solve_positive
+from drjax.solvers._conjugate_gradients import Operator, conjugate_gradients
+from drjax.solvers._implicit import LinearSolver, dense_solve, implicit_solution
+from drjax.solvers._linalg import LinearMap, solve_positive
 
-Evaluate = Callable[[Array], tuple[Array, Array, Array]]
+Evaluate = Callable[[Array], tuple[Array, Array, Array | Operator]]
 _ROUGH_STEPS = 16  # after which the Hessian is exact
 _ROUGH_MARGIN = 1e-2  # the share of the tolerance that a rough Hessian must reach
 _ARMIJO = 1e-4  # the share of the predicted decrease that a step must reach
 _FLAT = 1e-2  # the share of the first slope that counts as level
 _LEAST_VALUE = 1e-2
+_LOOSEST = 0.3  # the accuracy of the first directions, where they are found by conjugate gradients
 
 
 class _State(NamedTuple):
@@ -31,6 +33,23 @@ class _State(NamedTuple):
     steps: Array
 
 
+def _direction(value: Array, gradient: Array, hessian: Array | Operator) -> Array:
+    """−H⁻¹g. From products it is found ever more exactly as g falls (Nocedal and Wright 2006, algorithm 7.1)."""
+    if not isinstance(hessian, Operator):
+        return -solve_positive(hessian, gradient)
+    remaining = gradient @ hessian.preconditioner(gradient) / jnp.maximum(abs(value), _LEAST_VALUE)
+    return -conjugate_gradients(hessian, gradient, jnp.minimum(_LOOSEST, abs(remaining) ** 0.25))
+
+
+def _solver_by_products(preconditioner: LinearMap) -> LinearSolver:
+    """For the minimiser's derivatives, which then need no matrix either."""
+
+    def solve(product: LinearMap, rhs: Array) -> Array:
+        return conjugate_gradients(Operator(product, preconditioner), rhs, jnp.finfo(rhs.dtype).eps ** 0.7)
+
+    return lambda product, rhs: lax.custom_linear_solve(product, rhs, solve, symmetric=True)
+
+
 def newton(
     evaluate: Evaluate,
     start: Array,
@@ -38,6 +57,7 @@ def newton(
     tol: Array | float | None = None,
     max_steps: int = 100,
     rough: Evaluate | None = None,
+    preconditioner: LinearMap | None = None,
 ) -> tuple[Array, Info]:
     """Minimise a convex function of a vector.
 
@@ -45,11 +65,13 @@ def newton(
     Boyd and Vandenberghe 2004, section 9.5.
 
     Args:
-        evaluate: Gives the value, the gradient g and the Hessian H at a point. It is called once per step.
+        evaluate: Gives the value, the gradient g and the Hessian H at a point. It is called once per step. In
+            place of a large H it may give an `Operator`, which holds v ↦ Hv and a preconditioner.
         start: The first point.
         tol: Stop when gᵀH⁻¹g, twice the predicted decrease, is at most this share of the value's size.
         max_steps: The most calls of `evaluate`.
         rough: The same with a cheaper, approximate Hessian. It stands in for the first 16 calls.
+        preconditioner: A function close to v ↦ H⁻¹v. With it, derivatives are found from products, and H is not formed.
 
     Returns:
         The minimiser, differentiable in whatever `evaluate` closes over, and the status.
@@ -72,7 +94,7 @@ def newton(
         slope = gradient @ state.direction
         # By convexity a slope that still points down proves a decrease, even one too small for the values to show.
         accept = (value <= state.value - _ARMIJO * state.length * state.decrement) | (slope <= _FLAT * state.decrement)
-        direction = -solve_positive(hessian, gradient)
+        direction = _direction(value, gradient, hessian)
         moved = _State(trial, value, direction, -gradient @ direction, jnp.ones_like(value), state.steps + 1)
         # A refused step is shortened to where the slope, taken as linear, would be zero.
         secant = jnp.minimum(jnp.fmax(state.decrement / (state.decrement + slope), 0.05), 0.5)
@@ -91,4 +113,5 @@ def newton(
         converged = residual(state) <= tol
         return state.point + converged * state.direction, Info(converged, state.steps, residual(state))
 
-    return implicit_solution(lambda point: evaluate(point)[1], solve, start)
+    linear_solve = dense_solve if preconditioner is None else _solver_by_products(preconditioner)
+    return implicit_solution(lambda point: evaluate(point)[1], solve, start, linear_solve)

@@ -1,5 +1,6 @@
 """The default weights: the odds of a propensity model whose features are shrunk as far as the evidence allows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from drjax.weights._domains import Domains, affordable_rows, fit_propensity, lab
 from drjax.weights._estimate import Estimate, Estimator, EstimatorSettings, estimate
 from drjax.weights._screening import FEATURES, MAX_COLUMNS, Screen, chance_threshold, column_scores, screen
 from drjax.weights._taper import taper
-from drjax.weights._tilt import tilt
+from drjax.weights._tilt import tilt, tilt_along_gap
 
 _KINDS = ("constant", "linear", "squares", "radius", "products", "kernel")
 _COMPONENTS = 8
@@ -92,7 +93,8 @@ def _propensity_ratio(samples: Samples) -> Estimate:
     threshold = _AKAIKE + chance_threshold(2 * columns)  # a mean and a square for each column
     screened = None
     if wide:
-        screened, x = screen(x, domains)
+        screened = screen(x, domains)
+        x = screened(x)
         centres = replace(centres, x=screened(centres.x))
     features = _choose_features(x, domains, centres, threshold)
 
@@ -104,13 +106,21 @@ def _propensity_ratio(samples: Samples) -> Estimate:
     single = np.eye(len(shared))[:, shared @ np.isin(_KINDS, ("linear", "squares", "products")) > 0]
     thresholds = jnp.append(jnp.full(len(kinds), _AKAIKE, x.dtype), jnp.full(single.shape[1], threshold))
     design = jnp.concatenate([*kinds, scores], axis=1)
-    posterior, info = fit_propensity(design, domains.likelihood, np.hstack([shared, single]), thresholds)
+    loadings = np.hstack([shared, single])
+    if wide:
+        # The screened columns were picked for their differences, so together they would always seem shifted.
+        picked = 1 + FEATURES + np.arange(FEATURES)
+        loadings[np.append(picked, picked + x.shape[1]), : len(kinds)] = 0
+    posterior, info = fit_propensity(design, domains.likelihood, loadings, thresholds)
 
     # The components' scores are linear in the columns, so their coefficients go to those.
     coef, of_scores = jnp.split(posterior.coef, [len(shared) - scores.shape[1]])
     coef = coef.at[1 : 1 + x.shape[1]].add(features.components @ of_scores)
-    function = taper(_LogRatio(unit, screened, features, coef), samples.target_subsample)
-    tilted, values = tilt(function, map_blocks(function, samples.source.x), samples, threshold)
+    function: Callable[[Array], Array] = taper(_LogRatio(unit, screened, features, coef), samples.target_subsample)
+    values = map_blocks(function, samples.source.x)
+    if wide:
+        function, values = tilt_along_gap(function, values, samples, unit, threshold)
+    tilted, values = tilt(function, values, samples, threshold)
     determined = posterior.determined @ shared.astype(x.dtype)
     settings = dict(zip(_KINDS[1:], determined[1:], strict=True))
     return Estimate(tilted, info, settings, logarithmic=True, values=values)
@@ -139,8 +149,8 @@ def auto(
     the columns, their squares, the leading components with their products, and a Gaussian kernel in the columns that
     differ most. The evidence sets each kind's prior and each term's, so with no sign of a shift the weights are
     uniform. `settings` holds how many coefficients of each kind the rows determined. A last tilt, on all the rows,
-    closes the clear gaps between the columns' means. Past 128 columns, the regression sees 64 features: the gap between
-    the means, 31 leading components, and the 32 columns that differ most.
+    closes the clear gaps between the columns' means. Past 128 columns, the regression sees 32 leading components and the
+    32 columns that differ most, and one more tilt closes a gap that is spread over all the columns.
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from drjax._base.arithmetic import safe_divide
 from drjax._base.pytrees import pytree
 from drjax.solvers._linalg import regular_whitener
 from drjax.weights._domains import Domains
@@ -40,28 +39,17 @@ class Screen:
         return jnp.concatenate([x @ self.directions, x[:, self.columns]], axis=1)
 
 
-def screen(x: Array, domains: Domains) -> tuple[Screen, Array]:
-    """The gap between the means, the leading components, and the columns that differ most (Fan and Lv 2008).
-
-    Also gives the features of the rows `x`, for each of which the gap is measured without it.
-    """
-    weights, contrast = domains.weights, domains.contrast
+def screen(x: Array, domains: Domains) -> Screen:
+    """The leading components, and the columns that differ most (Fan and Lv 2008)."""
+    weights = domains.weights
     columns = lax.top_k(column_scores(x, domains), FEATURES)[1]
     centred = x - weights @ x
-    gap = contrast @ centred
-    part_in_gap = contrast * (centred**2).sum(axis=1)
 
     def power_step(_: int, basis: Array) -> Array:
         basis = centred.T @ (weights[:, None] * (centred @ basis))
-        return basis @ regular_whitener(basis.T @ basis + 1e-6 * jnp.eye(FEATURES - 1, dtype=x.dtype))
+        return basis @ regular_whitener(basis.T @ basis + 1e-6 * jnp.eye(FEATURES, dtype=x.dtype))
 
-    frequencies = jnp.arange(1, FEATURES, dtype=x.dtype) ** 0.5
+    frequencies = jnp.arange(1, FEATURES + 1, dtype=x.dtype) ** 0.5
     start = jnp.sin(jnp.outer(jnp.arange(1, x.shape[1] + 1, dtype=x.dtype), frequencies))
-    directions = jnp.concatenate([gap[:, None], lax.fori_loop(0, _POWER_STEPS, power_step, start)], axis=1)
-    scores = (centred @ directions).at[:, 0].add(-part_in_gap)
-    # Rows that are left out of a gap of pure noise point against it, which a model would take for a shift.
-    variance = 2 * domains.source.design_effect * contrast**2 @ scores[:, 0] ** 2
-    clear = contrast @ scores[:, 0] > jnp.sqrt(chance_threshold(jnp.asarray(2 * FEATURES, x.dtype)) * variance)
-    scale = safe_divide(1, jnp.sqrt(weights @ scores**2 + 1e-12)).at[0].multiply(clear)
-    projections = (scores + weights @ x @ directions) * scale
-    return Screen(columns, directions * scale), jnp.concatenate([projections, x[:, columns]], axis=1)
+    directions = lax.fori_loop(0, _POWER_STEPS, power_step, start)
+    return Screen(columns, directions * lax.rsqrt(weights @ (centred @ directions) ** 2 + 1e-12))

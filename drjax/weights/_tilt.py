@@ -12,6 +12,7 @@ from jax import Array, lax
 from drjax._base.arithmetic import safe_divide
 from drjax._base.blocks import sum_blocks
 from drjax._base.pytrees import pytree
+from drjax._base.sampling import Sample
 from drjax._preprocessing.samples import Samples
 from drjax.solvers._tilt import exponential_tilt
 from drjax.weights._screening import FEATURES
@@ -36,6 +37,33 @@ def _moments(x: Array, weights: Array) -> tuple[Array, Array]:
     return mean, jnp.maximum(square - mean**2, 0)
 
 
+def _log_weights(source: Sample, log_ratio: Array) -> Array:
+    return jax.nn.log_softmax(jnp.log(source.weights + ~source.mask) + log_ratio, where=source.mask)
+
+
+def tilt_along_gap(
+    function: Callable[[Array], Array], log_ratio: Array, samples: Samples, unit: Array, threshold: Array
+) -> tuple[Tilted, Array]:
+    """The same as `tilt`, for a shift that is spread so thinly over many columns that none of them shows it.
+
+    With g the gap that the weights leave between the means, in columns of that `unit`, the rows are projected on g. For
+    a normal projection with the variance σ², the slope ‖g‖² / σ² closes the gap. Sampling alone puts a part into ‖g‖²,
+    so that stays open, and so do √threshold of its standard deviations.
+    """
+    source, target = samples.source, samples.target
+    weights = jnp.exp(_log_weights(source, log_ratio))
+    mean, variance = _moments(source.x, weights)
+    goal, target_variance = _moments(target.x, target.weights)
+    gap = (goal - mean) / unit
+    noise = jnp.maximum(variance, target_variance) / unit**2 * (1 / samples.sizes).sum()
+    chance = noise.sum() + jnp.sqrt(2 * threshold * noise @ noise + _ROUNDING**4)
+    direction = gap / unit
+    spread = _moments(source.x @ direction[:, None], weights)[1]
+    target_spread = _moments(target.x @ direction[:, None], target.weights)[1]
+    slope = direction * safe_divide(jnp.maximum(gap @ gap - chance, 0), jnp.maximum(spread, target_spread))
+    return Tilted(function, jnp.arange(len(slope), dtype=jnp.int32), slope), log_ratio + source.x @ slope
+
+
 def tilt(
     function: Callable[[Array], Array], log_ratio: Array, samples: Samples, threshold: Array
 ) -> tuple[Tilted, Array]:
@@ -45,7 +73,7 @@ def tilt(
     the squared length of what is left to close, keeps the tilt mild where the target's means are out of reach.
     """
     source = samples.source
-    log_weights = jax.nn.log_softmax(jnp.log(source.weights + ~source.mask) + log_ratio, where=source.mask)
+    log_weights = _log_weights(source, log_ratio)
     weights = jnp.exp(log_weights)
     goal, target_variance = _moments(samples.target.x, samples.target.weights)
     source_mean, source_variance = _moments(source.x, source.weights)
