@@ -26,6 +26,7 @@ from drjax.solvers._evidence import (
     State,
     leave_one_out,
     maximize_evidence,
+    maximize_shared_evidence,
     newton_step,
 )
 from drjax.solvers._linalg import solve_positive, weighted_gram
@@ -33,6 +34,7 @@ from drjax.solvers._linalg import solve_positive, weighted_gram
 CENTRES = 128
 _ROUNDS, _STEPS = 4, 3
 _LEVELLING = 8
+_SHARPNESSES = np.geomspace(0.5, 4, 31)
 _PRIOR_COUNT = 0.5  # an amplitude's guess counts as this many coefficients
 
 
@@ -113,6 +115,47 @@ def _held_out(
     return cross_fit(without, folds)[0]
 
 
+def _fit_each(features: Array, likelihood: Likelihood, loadings: Array, state: State) -> tuple[Posterior, State]:
+    def fit_output(output: tuple[Array, State]) -> tuple[Posterior, State]:
+        y, start = output
+        return maximize_evidence(features, replace(likelihood, y=y), _prior(loadings, start.noise), start, _STEPS)
+
+    return lax.map(fit_output, (likelihood.y, state))
+
+
+def _fit_together(features: Array, likelihood: Likelihood, loadings: Array, state: State) -> tuple[Posterior, State]:
+    """Many classes share their amplitudes, so that they cost little more than one. They also get one `root`."""
+    start = State(state.amplitudes[0], state.noise[0], state.scores)
+    found, end = maximize_shared_evidence(features, likelihood, _prior(loadings, start.noise), start, _STEPS)
+    posterior = Posterior(found.coef, found.root, jnp.broadcast_to(found.prior_variance, found.coef.shape), state.noise)
+    return posterior, State(jnp.broadcast_to(end.amplitudes, state.amplitudes.shape), state.noise, end.scores)
+
+
+def _each_classes_posterior(features: Array, likelihood: Likelihood, together: Posterior) -> Posterior:
+    """One more Newton step for each class, with its own Hessian."""
+
+    def step(y: Array, coef: Array, prior_variance: Array, noise: Array) -> Posterior:
+        slope, curvature = replace(likelihood, y=y).derivatives(features @ coef, noise)
+        return newton_step(coef, slope @ features, weighted_gram(features, curvature), prior_variance, noise)
+
+    each = likelihood.y, together.coef, together.prior_variance, together.noise
+    return lax.map(lambda output: step(*output), each)
+
+
+def _sharpness(held_out: Float[Array, "rows classes"], likelihood: Likelihood) -> Array:
+    """Classes that are each fitted against the rest are too unsure together, so their logits are scaled up.
+
+    This is temperature scaling (Guo et al. 2017): the factor's posterior mean, given the held-out logits.
+    """
+    factors = _SHARPNESSES.astype(held_out.dtype)
+
+    def log_likelihood(factor: Array) -> Array:
+        log_probabilities = jax.nn.log_softmax(factor * jax.nn.log_sigmoid(held_out))
+        return likelihood.counts @ (likelihood.y.T * log_probabilities).sum(axis=1)
+
+    return jax.nn.softmax(lax.map(log_likelihood, factors)) @ factors
+
+
 def _fit_subsample(
     source: Source, leading: Array, classes: int | None, folds: int | None, centres: int
 ) -> tuple[Outcome, Moments]:
@@ -130,17 +173,12 @@ def _fit_subsample(
     varies = (high > low).astype(low.dtype)
     even = normalized(normalized(varies) + normalized(varies * leading))
     trust = rows.size / (rows.size + varies.sum())
+    many_classes = classes is not None and classes > 2
 
     def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Basis, Posterior, Array]]:
         relevance, state = carry
         basis, loadings = build_basis(rows, limit, points, relevance, even)
-        features = basis(rows.x)
-
-        def fit_output(output: tuple[Array, State]) -> tuple[Posterior, State]:
-            y, start = output
-            return maximize_evidence(features, replace(likelihood, y=y), _prior(loadings, start.noise), start, _STEPS)
-
-        posterior, state = lax.map(fit_output, (likelihood.y, state))
+        posterior, state = (_fit_together if many_classes else _fit_each)(basis(rows.x), likelihood, loadings, state)
         squared_slopes = varies * _squared_slopes(basis, posterior, state.amplitudes[:, 0], points)
         relevance = trust * normalized(safe_sqrt(squared_slopes.sum(axis=0)) + 1e-6 * even) + (1 - trust) * even
         return (relevance, state), (basis, posterior, squared_slopes)
@@ -151,6 +189,8 @@ def _fit_subsample(
     basis, posterior, squared_slopes = take(lax.scan(one_round, (even, start), length=_ROUNDS)[1], _ROUNDS - 1)
 
     features = basis(rows.x)
+    if many_classes:
+        posterior = _each_classes_posterior(features, likelihood, posterior)
     held = None if folds is None else rows.fold == jnp.arange(folds)[:, None]
     mean, variance = lax.map(
         lambda output: _held_out(features, replace(likelihood, y=output[0]), output[1], held), (likelihood.y, posterior)
@@ -161,6 +201,8 @@ def _fit_subsample(
     hull = line_deviation(basis, posterior, rows.x).max(axis=0)
     beyond = low, high, hull, squared_slopes, lost_slopes
     model = Outcome(source.scaler, source.labels, basis, posterior, *beyond, curved, classes, shape)
+    if many_classes:
+        model = replace(model, sharpness=_sharpness(mean.T, likelihood))
     return model, Moments(mean.T, variance)
 
 

@@ -60,6 +60,7 @@ class Outcome:
         lost_slopes: The part of the line's slopes that isn't followed beyond that range.
         curved_variance: The variance over the source of the part of f that no line explains.
         shape: That of one row's scores.
+        sharpness: For many classes, the factor on their logits.
     """
 
     scaler: Scaler
@@ -74,6 +75,7 @@ class Outcome:
     curved_variance: Float[Array, " outputs"]
     classes: int | None = static()
     shape: tuple[int, ...] = static()
+    sharpness: Array | float = 1.0
 
     @property
     def noise(self) -> Array:
@@ -112,7 +114,7 @@ class Outcome:
     def scores(self, latent: Float[Array, "rows outputs"]) -> Array:
         """Predicted labels in their own units, or logits, from values of f."""
         if self.classes and self.classes > 2:
-            latent = jax.nn.log_softmax(jax.nn.log_sigmoid(latent))
+            latent = jax.nn.log_softmax(self.sharpness * jax.nn.log_sigmoid(latent))
         return self.labels.restore(latent.reshape(latent.shape[0], *self.shape))
 
     def predictions(self, x: Array, latent: Float[Array, "rows outputs"]) -> Array:

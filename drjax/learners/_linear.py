@@ -99,13 +99,35 @@ def _solve_on_design(
         features = kernel_features(problem, kernel, rank)
         solution, info = solve(problem, *with_constant(problem, features, penalty))
         return features.expansion(solution[:-1], solution[-1]), info
+    design, as_line = _centred_columns(problem)
+    solution, info = solve(problem, *with_constant(problem, design, penalty))
+    return as_line(solution), info
+
+
+def _centred_columns(problem: Problem) -> tuple[Design, Callable[[Array], Linear]]:
+    """The features of a linear model, and the way from their coefficients and the constant's to its line."""
     # Only a free intercept makes the objective the same for centred columns.
     centred = problem.intercept is Intercept.FREE
-    mean = lax.stop_gradient(equal_shares(problem.mask, penalty.dtype) @ problem.x) * centred
-    solution, info = solve(problem, *with_constant(problem, lambda x: x - mean, penalty))
-    coef = solution[:-1]
-    level = solution[-1] - mean @ coef
-    return Linear(coef, level, level - problem.origin @ coef), info
+    mean = lax.stop_gradient(equal_shares(problem.mask, problem.x.dtype) @ problem.x) * centred
+
+    def as_line(solution: Array) -> Linear:
+        coef = solution[:-1]
+        level = solution[-1] - mean @ coef
+        return Linear(coef, level, level - problem.origin @ coef)
+
+    return lambda x: x - mean, as_line
+
+
+def _solve_path(problem: Problem, penalties: Array, solve: Callable[..., tuple[Array, Info]]) -> tuple[Linear, Info]:
+    """From the last penalty, which is the strongest, to the first. Each solution is the `start` of the next."""
+    design, as_line = _centred_columns(problem)
+
+    def one_penalty(start: Array, penalty: Array) -> tuple[Array, tuple[Linear, Info]]:
+        solution, info = solve(problem, *with_constant(problem, design, penalty), start=start)
+        return solution, (as_line(solution), info)
+
+    zeros = jnp.zeros((problem.x.shape[1] + 1, *problem.offset.shape[1:]), penalties.dtype)
+    return lax.scan(one_penalty, zeros, penalties, reverse=True)[1]
 
 
 def _solve_in_row_space(
@@ -132,11 +154,15 @@ def in_smaller_dimension(solve: Bound) -> Bound:
 
 
 def on_design(setup: Setup, method: Method, kernel: Any, bandwidth: Any, rank: Any) -> Method:
-    """A linear or kernel method, from one whose core is `solve(problem, design, penalties)` and gives coefficients."""
+    """A linear or kernel method, from one whose core is `solve(problem, design, penalties)` and gives coefficients.
+
+    If it has a `path`, that is such a core which also takes a `start`. Only a linear model uses it.
+    """
     solve: Bound = bind(_solve_on_design, solve=method.solve)
     if kernel is not None:
-        return setup.with_kernel(method._replace(solve=solve), kernel, bandwidth, rank, MAX_RANK)
+        return setup.with_kernel(method._replace(solve=solve, path=None), kernel, bandwidth, rank, MAX_RANK)
     if bandwidth is not None:
         raise ValueError(f'bandwidth has no effect on a linear {method.name}. Also pass kernel="gaussian".')
     limit_columns("x", setup.columns)
-    return method._replace(solve=in_smaller_dimension(solve), model=LinearModel)
+    path = method.path and in_smaller_dimension(bind(_solve_path, solve=method.path))
+    return method._replace(solve=in_smaller_dimension(solve), path=path, model=LinearModel)

@@ -22,6 +22,7 @@ from drjax.solvers._newton import newton
 from drjax.typing import Key, Network, Predictor, Rows, Scalar, Vector, WeightsLike
 
 _TOLERANCES = 1e-6, 1e-12  # in float32 and in float64
+_PATH_SLACK = 100  # a fit that starts from its neighbour's is so close that its last step gains more digits
 
 
 def _binary_terms(
@@ -66,13 +67,15 @@ class Logistic(LearnerSettings):
     def configure(self, setup: Setup) -> Method:
         tol = setup.tolerance(self.tol, _TOLERANCES)
         classes = count("classes", self.classes, 2)
+        max_steps = count("max_steps", self.max_steps)
         method = Method(
             "logistic",
-            bind(_solve_binary if classes == 2 else solve_multinomial, tol=tol, max_steps=count("max_steps", self.max_steps)),
+            bind(_solve_binary if classes == 2 else solve_multinomial, tol=tol, max_steps=max_steps),
             "log",
             LINEAR_GRIDS if self.kernel is None else KERNEL_GRIDS,
             Centring.WITH_FREE_INTERCEPT,
             classes=classes,
+            path=None if classes == 2 else bind(solve_multinomial, tol=_PATH_SLACK * tol, max_steps=max_steps),
             imputable=True,
             remedy="Raise max_steps, tol or the penalty.",
         )

@@ -4,9 +4,10 @@ With costs cᵢ, one-hot or imputed labels eᵢ and probabilities pᵢ = softmax
 
     value = −Σ cᵢ eᵢ·log pᵢ,   gradient = Σ cᵢ xᵢ (pᵢ − eᵢ)ᵀ,   Hessian · V = Σ cᵢ xᵢ (pᵢ ∘ (uᵢ − pᵢ·uᵢ))ᵀ for uᵢ = Vᵀxᵢ
 
-The preconditioner gives every row and class the same curvature, as Böhning's bound (1992) does. It takes out the
-columns' units and correlations, and needs only their Gram matrix.
+The preconditioner is the Hessian's diagonal, which takes out the columns' units and the classes' sizes.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,55 +18,51 @@ from drjax._base.results import Info
 from drjax.learners._linear import Design
 from drjax.learners._problem import Problem
 from drjax.solvers._conjugate_gradients import Operator
-from drjax.solvers._linalg import LinearMap, add_diagonal, cholesky, solve_cholesky, weighted_gram
 from drjax.solvers._newton import newton
 
 
-def _preconditioner(gram: Array, diagonal: Array, curvature: Array | float) -> LinearMap:
-    factor = cholesky(lax.stop_gradient(add_diagonal(curvature * gram, diagonal)))
-
-    def apply(flat: Array) -> Array:
-        solved = solve_cholesky(factor, flat.reshape(len(gram), -1))
-        # A constant added to every class changes nothing, so the coefficients are kept to a sum of 0.
-        return (solved - solved.mean(axis=1, keepdims=True)).ravel()
-
-    return apply
+def _precondition(diagonal: Array, flat: Array) -> Array:
+    """A constant added to every class changes nothing, so each column's coefficients are kept to a sum of 0."""
+    change = flat.reshape(diagonal.shape)
+    change = (change - change.mean(axis=0)) / diagonal
+    return (change - change.mean(axis=0)).ravel()
 
 
 def solve_multinomial(
-    problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int
+    problem: Problem, design: Design, penalties: Array, tol: Array, max_steps: int, start: Array | None = None
 ) -> tuple[Array, Info]:
     """Minimise Σ cᵢ · log lossᵢ + ½ Σ penaltyⱼ ‖Bⱼ‖², divided by Σ cᵢ so that `tol` is free of the weights' scale."""
     classes = problem.offset.shape[1]
     total = problem.costs.sum()
-    costs = problem.costs / total
+    costs = problem.costs[:, None] / total
     # A class with no rows would send a free intercept to −∞.
-    diagonal = jnp.maximum(penalties / total, jnp.finfo(total.dtype).eps ** 0.8)
+    penalties = jnp.maximum(penalties / total, jnp.finfo(total.dtype).eps ** 1.2)
     rows = map_blocks(design, problem.x)
     labels = problem.y if problem.y.ndim == 2 else problem.y[:, None] == jnp.arange(classes)
-    gram = lax.stop_gradient(weighted_gram(rows, costs))
 
+    def diagonal(curvatures: Array) -> Array:
+        return lax.stop_gradient(
+            sum_blocks(lambda rows, factors: factors.T @ rows**2, rows, costs * curvatures) + penalties
+        )
+
+    # Bᵀ is held, with a row for each class, as products with it are then quicker.
     def evaluate(flat: Array) -> tuple[Array, Array, Operator]:
-        coef = flat.reshape(-1, classes)
-        log_probabilities = jax.nn.log_softmax(rows @ coef + problem.offset)
+        coef = flat.reshape(classes, -1)
+        log_probabilities = jax.nn.log_softmax(rows @ coef.T + problem.offset)
         probabilities = jnp.exp(log_probabilities)
-        value = -costs @ (labels * log_probabilities).sum(axis=1) + (diagonal @ coef**2).sum() / 2
-        gradient = rows.T @ (costs[:, None] * (probabilities - labels)) + diagonal[:, None] * coef
+        value = -(costs * labels * log_probabilities).sum() + (coef**2 @ penalties).sum() / 2
+        gradient = (costs * (probabilities - labels)).T @ rows + penalties * coef
 
         def product(flat: Array) -> Array:
-            change = flat.reshape(-1, classes)
+            change = flat.reshape(classes, -1)
+            moves = rows @ change.T
+            moves -= (probabilities * moves).sum(axis=1, keepdims=True)
+            return ((costs * probabilities * moves).T @ rows + penalties * change).ravel()
 
-            def block(rows: Array, probabilities: Array, costs: Array) -> Array:
-                moves = rows @ change
-                moves -= (probabilities * moves).sum(axis=1, keepdims=True)
-                return rows.T @ (costs[:, None] * probabilities * moves)
+        preconditioner = partial(_precondition, diagonal(probabilities * (1 - probabilities)))
+        return value, gradient.ravel(), Operator(product, preconditioner)
 
-            return (sum_blocks(block, rows, probabilities, costs) + diagonal[:, None] * change).ravel()
-
-        curvature = costs @ (probabilities * (1 - probabilities)).sum(axis=1) / (classes - 1)
-        return value, gradient.ravel(), Operator(product, _preconditioner(gram, diagonal, curvature))
-
-    start = jnp.zeros(len(diagonal) * classes, rows.dtype)
-    at_start = _preconditioner(gram, diagonal, 1 / classes)
-    coef, info = newton(evaluate, start, tol=tol, max_steps=max_steps, preconditioner=at_start)
-    return coef.reshape(-1, classes), info
+    start = jnp.zeros((len(penalties), classes), rows.dtype) if start is None else start
+    at_even_odds = partial(_precondition, diagonal(jnp.full_like(problem.offset, 1 / classes)))
+    coef, info = newton(evaluate, start.T.ravel(), tol=tol, max_steps=max_steps, preconditioner=at_even_odds)
+    return coef.reshape(classes, -1).T, info

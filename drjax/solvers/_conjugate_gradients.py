@@ -44,3 +44,12 @@ def conjugate_gradients(operator: Operator, rhs: Array, accuracy: Array | float)
 
     start = _State(jnp.zeros_like(rhs), rhs, first, rhs @ first, jnp.zeros((), jnp.int32))
     return lax.while_loop(lambda state: (state.size > goal) & (state.steps < len(rhs)), step, start).solution
+
+
+def solve_by_products(operator: Operator, rhs: Array, accuracy: Array | float) -> Array:
+    """The same, differentiable in `rhs` and in whatever the product closes over."""
+
+    def solve(product: LinearMap, rhs: Array) -> Array:
+        return conjugate_gradients(operator._replace(product=product), rhs, accuracy)
+
+    return lax.custom_linear_solve(operator.product, rhs, solve, symmetric=True)

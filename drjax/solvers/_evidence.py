@@ -15,10 +15,12 @@ from jaxtyping import Float
 from drjax._base.arithmetic import safe_divide, safe_sqrt
 from drjax._base.pytrees import pytree, static
 from drjax._base.results import Info
+from drjax.solvers._conjugate_gradients import Operator, solve_by_products
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
 
 FLAT = 100.0  # a prior variance that is as good as flat, for an intercept in standard units
 _TOLERANCE = 1.0
+_SHARED_ACCURACY = 3e-3
 
 
 class Posterior(NamedTuple):
@@ -94,6 +96,11 @@ def _next_amplitudes(posterior: Posterior, prior: Prior, amplitudes: Array) -> A
     return (squares + prior.strength * prior.guess) / (determined + prior.strength + eps) + eps**2
 
 
+def _damped(logits: Array, proposed: Array) -> Array:
+    """A long step of a logit is shortened, since Newton's method could overshoot and diverge."""
+    return logits + jnp.arcsinh(proposed - logits)
+
+
 def maximize_evidence(
     features: Float[Array, "rows features"], likelihood: Likelihood, prior: Prior, start: State, steps: int
 ) -> tuple[Posterior, State]:
@@ -109,8 +116,7 @@ def maximize_evidence(
         posterior = newton_step(last.coef, gradient, hessian, prior.loadings @ amplitudes, noise)
         fitted = features @ posterior.coef
         if likelihood.logistic:
-            # A long step of a logit is shortened, since Newton's method could overshoot and diverge.
-            fitted = scores + jnp.arcsinh(fitted - scores)
+            fitted = _damped(scores, fitted)
         else:
             freedom = jnp.maximum(likelihood.counts.sum() - posterior.determined.sum(), 1)
             noise = likelihood.counts @ (likelihood.y - fitted) ** 2 / freedom + (16 * eps) ** 2
@@ -118,6 +124,38 @@ def maximize_evidence(
 
     zeros = jnp.zeros_like(features[0])
     first = Posterior(zeros, jnp.outer(zeros, zeros), zeros, start.noise)
+    return lax.scan(step, (first, start), length=steps)[0]
+
+
+def maximize_shared_evidence(
+    features: Float[Array, "rows features"], likelihood: Likelihood, prior: Prior, start: State, steps: int
+) -> tuple[Posterior, State]:
+    """The same for many logistic regressions with one prior. The labels, scores and coefficients lead with their axis.
+
+    One factorisation serves them all: that of their mean Hessian H̄, with root Σ̄. It gives MacKay's γ. In the
+    coordinates that it whitens, regression k's Newton system is I + rootᵀ (Hₖ − H̄) root, for conjugate gradients.
+    """
+    prior = prior._replace(strength=prior.strength / len(likelihood.y))
+
+    def step(carry: tuple[Posterior, State], _: None) -> tuple[tuple[Posterior, State], None]:
+        _, (amplitudes, noise, scores) = carry
+        slope, curvature = likelihood.derivatives(scores, noise)
+        mean_curvature = curvature.mean(axis=0)
+        shared = newton_step(zeros, zeros, weighted_gram(features, mean_curvature), prior.loadings @ amplitudes, noise)
+
+        def product(flat: Array) -> Array:
+            moves = flat.reshape(len(scores), -1) @ shared.root.T @ features.T
+            return flat + (((curvature - mean_curvature) * moves) @ features @ shared.root).ravel()
+
+        pull = ((slope + curvature * scores) @ features @ shared.root).ravel()
+        whitened = solve_by_products(Operator(product, lambda flat: flat), pull, _SHARED_ACCURACY)
+        coef = whitened.reshape(len(scores), -1) @ shared.root.T
+        typical = shared._replace(coef=safe_sqrt((coef**2).mean(axis=0)))
+        state = State(_next_amplitudes(typical, prior, amplitudes), noise, _damped(scores, coef @ features.T))
+        return (shared._replace(coef=coef), state), None
+
+    zeros = jnp.zeros_like(features[0])
+    first = Posterior(jnp.outer(0 * start.scores[:, 0], zeros), jnp.outer(zeros, zeros), zeros, start.noise)
     return lax.scan(step, (first, start), length=steps)[0]
 
 

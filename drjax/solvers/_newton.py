@@ -11,8 +11,8 @@ from jax import Array, lax
 from drjax._base.arithmetic import by_precision
 from drjax._base.batching import either
 from drjax._base.results import Info
-from drjax.solvers._conjugate_gradients import Operator, conjugate_gradients
-from drjax.solvers._implicit import LinearSolver, dense_solve, implicit_solution
+from drjax.solvers._conjugate_gradients import Operator, conjugate_gradients, solve_by_products
+from drjax.solvers._implicit import dense_solve, implicit_solution
 from drjax.solvers._linalg import LinearMap, solve_positive
 
 Evaluate = Callable[[Array], tuple[Array, Array, Array | Operator]]
@@ -41,15 +41,6 @@ def _direction(value: Array, gradient: Array, hessian: Array | Operator) -> Arra
     return -conjugate_gradients(hessian, gradient, jnp.minimum(_LOOSEST, abs(remaining) ** 0.25))
 
 
-def _solver_by_products(preconditioner: LinearMap) -> LinearSolver:
-    """For the minimiser's derivatives, which then need no matrix either."""
-
-    def solve(product: LinearMap, rhs: Array) -> Array:
-        return conjugate_gradients(Operator(product, preconditioner), rhs, jnp.finfo(rhs.dtype).eps ** 0.7)
-
-    return lambda product, rhs: lax.custom_linear_solve(product, rhs, solve, symmetric=True)
-
-
 def newton(
     evaluate: Evaluate,
     start: Array,
@@ -71,7 +62,7 @@ def newton(
         tol: Stop when gᵀH⁻¹g, twice the predicted decrease, is at most this share of the value's size.
         max_steps: The most calls of `evaluate`.
         rough: The same with a cheaper, approximate Hessian. It stands in for the first 16 calls.
-        preconditioner: A function close to v ↦ H⁻¹v. With it, derivatives are found from products, and H is not formed.
+        preconditioner: A function close to v ↦ H⁻¹v. With it, the minimiser's derivatives need no matrix either.
 
     Returns:
         The minimiser, differentiable in whatever `evaluate` closes over, and the status.
@@ -113,5 +104,9 @@ def newton(
         converged = residual(state) <= tol
         return state.point + converged * state.direction, Info(converged, state.steps, residual(state))
 
-    linear_solve = dense_solve if preconditioner is None else _solver_by_products(preconditioner)
+    def linear_solve(product: LinearMap, rhs: Array) -> Array:
+        if preconditioner is None:
+            return dense_solve(product, rhs)
+        return solve_by_products(Operator(product, preconditioner), rhs, jnp.finfo(rhs.dtype).eps ** 0.7)
+
     return implicit_solution(lambda point: evaluate(point)[1], solve, start, linear_solve)

@@ -149,8 +149,8 @@ def auto(
     the columns, their squares, the leading components with their products, and a Gaussian kernel in the columns that
     differ most. The evidence sets each kind's prior and each term's, so with no sign of a shift the weights are
     uniform. `settings` holds how many coefficients of each kind the rows determined. A last tilt, on all the rows,
-    closes the clear gaps between the columns' means. Past 128 columns, the regression sees 32 leading components and the
-    32 columns that differ most, and one more tilt closes a gap that is spread over all the columns.
+    closes the clear gaps between the columns' means. Past 128 columns, the regression sees 32 leading components and
+    the 32 columns that differ most, and one more tilt closes a gap that is spread over all the columns.
 
     >>> rng = np.random.default_rng(0)
     >>> source, target = rng.normal(0, 1, 500), rng.normal(1, 0.5, 500)
