@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from drjax import losses
-from drjax._base.arithmetic import effective_rows, normalized
+from drjax._base.arithmetic import effective_rows, normalized, soften
 from drjax._base.batching import python_map
 from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
@@ -20,10 +20,10 @@ from drjax._base.scaling import Labels
 from drjax._fit import aggregation, imputation
 from drjax._fit.aggregation import aggregation_shares, mix, row_losses, squared_distances
 from drjax._fit.candidates import Candidates
-from drjax._fit.functions import Blend, FallBack, aggregated, baseline
+from drjax._fit.functions import Blend, FallBack, Softened, aggregated, baseline
 from drjax._fit.imputation import imputed_labels
 from drjax._fit.learners import Function, Learner, Training
-from drjax._preprocessing.labelled import Source, truncated_weights
+from drjax._preprocessing.labelled import Source, log_largest, truncated_weights
 from drjax._validation.cross_validation import least
 from drjax.inference._expectation import Question
 from drjax.losses import Loss
@@ -104,7 +104,7 @@ def blend_with_outcome(model: Combined, question: Question, steering: Sample) ->
     held_out = model.held_out + steps.reshape(-1, *[1] * way.ndim) * way
     on_target = outcome.predictions(steering.x, question.target.in_subsample(question.on_target.mean))
     distance = squared_distances(jnp.stack([on_target, model.function(steering.x)]), steering.weights)[1]
-    loss = losses.get("log" if outcome.classes else "squared")
+    loss = losses.get("log" if outcome.classes else "poisson" if outcome.of_counts else "squared")
     weights = truncated_weights(rows, rows)
     share = aggregation_shares(loss, rows.y, held_out, weights, (1 - steps) ** 2 * distance, *_settings(rows)) @ steps
     return Blend(model.function, outcome, share), model.held_out + share * way
@@ -127,6 +127,13 @@ def refit_to_imputed_labels(
     return Combined(function, model.held_out + move(source.x), model.shares, imputer.share)
 
 
+def _softened(learner: Learner, model: Combined, source: Source) -> Combined:
+    if not learner.loss.logarithmic:
+        return model
+    function = Softened(model.function, log_largest(source.rows))
+    return model._replace(function=function, held_out=soften(model.held_out, function.ceiling))
+
+
 def combine(
     learner: Learner, candidates: Candidates, question: Question, labels: Labels, key: Array, choices: Choices
 ) -> tuple[Combined, Array]:
@@ -137,7 +144,7 @@ def combine(
     if choices.nonlinear:
         shares = jnp.zeros_like(candidates.info.residual).at[0].set(1)
         unweighted = Combined(baseline(learner, candidates, 0), candidates.held_out[0], shares, shares[1])
-        blend, held_out = blend_with_outcome(unweighted, question, steering)
+        blend, held_out = blend_with_outcome(_softened(learner, unweighted, source), question, steering)
         return Combined(blend, held_out, shares, blend.share), blend.given(target.rows.x, question.on_target.mean)
 
     model = aggregate_candidates(learner, candidates, source, steering, labels, choices)
@@ -145,6 +152,7 @@ def combine(
         imputer, _ = blend_with_outcome(model, question, steering)
         refitted = refit_to_imputed_labels(learner, model, imputer, question, key)
         model = jax.tree.map(partial(jnp.where, choices.has_target), refitted, model)
+    model = _softened(learner, model, source)
     if learner.kernel:
         model = model._replace(function=FallBack.of(model.function, question.outcome, source))
     return model, map_blocks(model.function, target.rows.x) if learner.traceable else model.function(target.rows.x)

@@ -65,7 +65,8 @@ def fit(
     Args:
         x, y: The source rows and their labels.
         x_target: The target rows. None gives the tuned unweighted model.
-        learner: "auto" for a line blended with the outcome model, with `classes=` if the labels are classes; a name
+        learner: "auto" for a line blended with the outcome model, with `classes=` if the labels are classes, or
+            `loss="poisson"` if they are counts or other amounts that are never negative; a name
             from `drjax.learners`; a Flax NNX or Equinox module; or a function with a learner's signature. With either
             of the last two, a row may be an image or a sequence, which is left in its own units.
         weights: A name from `drjax.weights`, a function of (x_source, x_target), a `Weights`, or an array.
@@ -119,13 +120,14 @@ def fit(
 
     # Cross-fit the candidates and the outcome model. Then aggregate them, and impute.
     candidates = with_learner(fit_candidates, trained, source, labels, pair.key, folds=folding.number)
-    outcome = fit_outcome(source, trained.classes, folds=folding.held_together, all_rows=nonlinear)
+    counts = trained.loss.logarithmic
+    outcome = fit_outcome(source, trained.classes, counts=counts, folds=folding.held_together, all_rows=nonlinear)
     question = Question.of(source, target, outcome, overlap, quantile)
     choices = Choices(folding.number, selection, nonlinear, np.bool_(not no_target))
     combined, on_target = with_learner(combine, trained, candidates, question, labels, pair.key, choices)
 
     # Estimate the risk.
-    if trained.loss.power is None:
+    if trained.loss.power is None and not counts:
         risks = risk_by_losses(question, combined.held_out, trained.loss, labels, folding.held_together)
     else:
         risks = run(risk_by_labels, question, combined.held_out, on_target, trained.loss, labels)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.arithmetic import by_row
+from drjax._base.arithmetic import by_row, soften
 from drjax._base.batching import python_map
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.results import Info, worst
@@ -84,6 +84,28 @@ class FallBack:
         fallback = self.outcome(x)
         trust = jnp.minimum(self.usual / self.outcome.moments(x).variance.mean(axis=1), 1) ** 2
         return fallback + by_row(trust, fallback) * (self.function(x) - fallback)
+
+
+@pytree
+class Softened:
+    """A `function` that gives the logarithm of a mean, which grows only linearly above the source's largest label.
+
+    One far cell of a skewed column would otherwise be exponentiated. A line keeps its coefficients.
+    """
+
+    function: Any
+    ceiling: Array
+
+    @property
+    def coef(self) -> Array:
+        return self.function.coef
+
+    @property
+    def intercept(self) -> Array:
+        return self.function.intercept
+
+    def __call__(self, x: Array) -> Array:
+        return soften(self.function(x), self.ceiling)
 
 
 @pytree
@@ -166,6 +188,8 @@ def _process_mixtures(learner: Learner, candidates: Candidates, shares: Array) -
 
 def _in_label_units(function: Function, labels: Labels, origin: Array, processes: Mixture | None) -> Function:
     """`origin` is where the caller's zero row lies, seen from the standardised rows, with its sign turned."""
+    if isinstance(function, Softened):
+        return replace(function, function=_in_label_units(function.function, labels, origin, None))
     if isinstance(function, Linear):
         coef = labels.spread * function.coef
         level = labels.restore(function.level)
@@ -188,8 +212,9 @@ def finish_models(
 ) -> list[tuple[Function, Info]]:
     """The doubly robust `function` and the two baselines in the labels' units, each with its status."""
     baselines: list[Function] = [baseline(learner, candidates, position) for position in (0, 1)]
-    if isinstance(function, FallBack):
-        baselines = [replace(function, function=part) for part in baselines]
+    guard = function.function if isinstance(function, Blend) else function
+    if isinstance(guard, FallBack | Softened):
+        baselines = [replace(guard, function=part) for part in baselines]
     origin = (origin + preparation.scaler.centre) / preparation.scaler.scale
     processes = _process_mixtures(learner, candidates, shares)
 
@@ -204,4 +229,5 @@ def finish_models(
 
 
 def model_type(function: Function) -> type[Model]:
+    function = function.function if isinstance(function, Softened) else function
     return {Linear: LinearModel, _MixedProcess: GaussianProcess}.get(type(function), Model)

@@ -153,7 +153,8 @@ def _linear_part_of_auto(options: dict[str, Any], loss: Any, selection: str) -> 
     for name in options.keys() - {"classes", "features"}:
         raise ValueError(f'Neither fit nor learner="auto" has an option {name!r}. Check its spelling.')
     classifies = "classes" in options or (loss and losses.get(loss).of_classes)
-    return learners.logistic if classifies else learners.ridge, options
+    counts = loss is not None and losses.get(loss).logarithmic
+    return learners.logistic if classifies else learners.glm if counts else learners.ridge, options
 
 
 def split_learner(learner: Any, options: dict[str, Any], loss: Any, selection: str) -> tuple[Any, dict[str, Any], bool]:

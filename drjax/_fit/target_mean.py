@@ -15,7 +15,7 @@ from drjax._outcome.fitting import fit_outcome
 from drjax._preprocessing.pair import Pair
 from drjax.folds import FOLDS
 from drjax.inference._expectation import Quantity, Question, limited_mean
-from drjax.inference._intervals import Range
+from drjax.inference._intervals import label_range
 from drjax.typing import Key, Rows, Vector, WeightEstimator, WeightsLike
 
 _OUTSIDE = 2.0  # outside the support, the mean label is uncertain by this many deviations of a line's residuals
@@ -33,20 +33,11 @@ def pose_question(
     return Question.of(source, target, outcome, overlap, quantile), preparation.labels
 
 
-def _label_range(y: Array) -> Range:
-    """A label with two values is a yes or a no, as is one that is all 0 or all 1. One whose least is 0 is an amount."""
-    no_events = (y == 0).all() | (y == 1).all()
-    low = jnp.where(no_events, 0, y.min())
-    high = jnp.where(no_events, 1, y.max())
-    two_values = ((y == low) | (y == high)).all() & (high > low)
-    return Range(jnp.where(two_values | (low == 0), low, -jnp.inf), jnp.where(two_values, high, jnp.inf))
-
-
 def _label_mean(question: Question, labels: Labels, y: Array) -> Risk:
     """`y` are the caller's labels, as they were before they were standardised."""
     rows = question.source.rows
     y = jnp.where(rows.mask, y[rows.index], y[rows.index[rows.mask.argmax()]])
-    limits = _label_range(y)
+    limits = label_range(y)
 
     def expected_label(latent: Array, _: Array) -> Array:
         return jnp.clip(labels.restore(question.outcome.model.scores(latent)), *limits)

@@ -15,9 +15,10 @@ from drjax._base.cross_fitting import cross_fit
 from drjax._base.programs import run
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
+from drjax._base.scaling import Labels
 from drjax._outcome.basis import Basis, build_basis, choose_centres
 from drjax._outcome.model import Moments, Outcome, line_deviation, missed_variance
-from drjax._preprocessing.labelled import Source, Subsampled
+from drjax._preprocessing.labelled import Source, Subsampled, log_largest
 from drjax.solvers._evidence import (
     FLAT,
     Likelihood,
@@ -92,10 +93,16 @@ def _curvature(basis: Basis, features: Array, posterior: Posterior, rows: Sample
     return curved, (1 - followed) * (basis.axes @ basis.split(posterior.coef)[0])
 
 
-def _likelihood(source: Source, rows: Sample, classes: int | None) -> Likelihood:
+def _mean_count(source: Source) -> Array:
+    """With no events at all, it is that of half an event."""
+    mean = source.subsample.weights @ source.subsample.y
+    return jnp.where(mean > 0, mean, 0.5 / source.subsample.size)
+
+
+def _likelihood(source: Source, rows: Sample, classes: int | None, counts: bool) -> Likelihood:
     """Of every output: its labels lead with that axis."""
-    y = class_indicators(source.labels(rows.y), classes).T
-    return Likelihood(y, rows.weights * rows.size, 0.0, logistic=classes is not None)
+    y = class_indicators(rows.y / _mean_count(source) if counts else source.labels(rows.y), classes).T
+    return Likelihood(y, rows.weights * rows.size, 0.0, "poisson" if counts else "logistic" if classes else "normal")
 
 
 def _held_out(
@@ -157,7 +164,7 @@ def _sharpness(held_out: Float[Array, "rows classes"], likelihood: Likelihood) -
 
 
 def _fit_subsample(
-    source: Source, leading: Array, classes: int | None, folds: int | None, centres: int
+    source: Source, leading: Array, classes: int | None, counts: bool, folds: int | None, centres: int
 ) -> tuple[Outcome, Moments]:
     """Each round maximises the evidence, and then sets each column's relevance by how steep the fit is along it.
 
@@ -166,7 +173,7 @@ def _fit_subsample(
     """
     rows = replace(source.subsample, x=source.scaler(source.subsample.x))
     limit = source.scaler.limit
-    likelihood = _likelihood(source, source.subsample, classes)
+    likelihood = _likelihood(source, source.subsample, classes, counts)
     points = choose_centres(replace(rows, x=jnp.clip(rows.x, -limit, limit)), centres)
     low = rows.x.min(axis=0)
     high = rows.x.max(axis=0)
@@ -185,7 +192,7 @@ def _fit_subsample(
 
     ones = jnp.ones_like(likelihood.y[:, 0])
     amplitudes = ones[:, None] * np.array([1, 1e-2, 0.5, 0.5, FLAT], ones.dtype)
-    start = State(amplitudes, ones if classes else ones / 4, jnp.zeros_like(likelihood.y))
+    start = State(amplitudes, ones if classes or counts else ones / 4, jnp.zeros_like(likelihood.y))
     basis, posterior, squared_slopes = take(lax.scan(one_round, (even, start), length=_ROUNDS)[1], _ROUNDS - 1)
 
     features = basis(rows.x)
@@ -201,6 +208,9 @@ def _fit_subsample(
     hull = line_deviation(basis, posterior, rows.x).max(axis=0)
     beyond = low, high, hull, squared_slopes, lost_slopes
     model = Outcome(source.scaler, source.labels, basis, posterior, *beyond, curved, classes, shape)
+    if counts:
+        log_mean = jnp.log(_mean_count(source))
+        model = replace(model, labels=Labels(log_mean, jnp.ones_like(log_mean)), ceiling=log_largest(rows) - log_mean)
     if many_classes:
         model = replace(model, sharpness=_sharpness(mean.T, likelihood))
     return model, Moments(mean.T, variance)
@@ -216,7 +226,7 @@ def _predict_the_rest(source: Source, model: Outcome, held_out: Moments) -> Fitt
 def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
     """Newton steps on all the rows, in blocks, under the subsample's features and prior."""
     rows, classes = source.rows, model.classes
-    likelihood = _likelihood(source, rows, classes)
+    likelihood = _likelihood(source, rows, classes, model.of_counts)
     model = replace(model, low=source.scaler(rows.x.min(axis=0)), high=source.scaler(rows.x.max(axis=0)))
 
     def refitted(counts: Array) -> Outcome:
@@ -231,7 +241,9 @@ def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
             arguments = posterior.coef, *totals, posterior.prior_variance, posterior.noise
             return lax.map(lambda output: newton_step(*output), arguments)
 
-        return replace(model, posterior=lax.fori_loop(0, _STEPS if classes else 1, step, model.posterior))
+        return replace(
+            model, posterior=lax.fori_loop(0, 1 if likelihood.family == "normal" else _STEPS, step, model.posterior)
+        )
 
     if folds is not None:
         # The last fold holds out no rows.
@@ -259,6 +271,7 @@ def fit_outcome(
     source: Source,
     classes: int | None,
     *,
+    counts: bool = False,
     folds: int | None = None,
     all_rows: bool = True,
     leading: int = 0,
@@ -267,13 +280,16 @@ def fit_outcome(
     """The model of the source's labels.
 
     Args:
+        counts: Fit the logarithm of the mean of labels that are never negative, and weren't standardised.
         folds: Hold rows out by the fold, as groups demand, and not one by one.
         all_rows: False leaves the coefficients as the subsample gives them, which is quicker for a long table.
         leading: So many first columns start with half of all the relevance.
     """
     only_subsample = replace(source, rows=source.subsample)
     favoured = np.arange(source.rows.x.shape[1]) < leading
-    model, held_out = run(_fit_subsample, only_subsample, favoured, classes=classes, folds=folds, centres=centres)
+    model, held_out = run(
+        _fit_subsample, only_subsample, favoured, classes=classes, counts=counts, folds=folds, centres=centres
+    )
     if not source.is_long:
         return FittedOutcome(model, *held_out)
     return run(_refit, source, model, folds=folds) if all_rows else run(_predict_the_rest, source, model, held_out)

@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from drjax._base.arithmetic import normalized, safe_sqrt
+from drjax._base.arithmetic import normalized, safe_sqrt, soften
 from drjax._base.blocks import map_blocks, sum_blocks
-from drjax._base.pytrees import pytree, static
+from drjax._base.pytrees import optional, pytree, static
 from drjax._base.scaling import Labels, Scaler
 from drjax._outcome.basis import Basis
 from drjax.solvers._evidence import Posterior
 
 _UNKNOWN = 10.0  # standard deviations of the labels, or logits
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
+_LARGEST_LOG_VARIANCE = 4.0  # beyond which those nodes miss a log-normal label's mean
 
 
 def class_probabilities(scores: Array) -> Float[Array, "rows classes"]:
@@ -50,7 +51,8 @@ class Moments(NamedTuple):
 
 @pytree
 class Outcome:
-    """The posterior of f, where a standardised label is f plus noise, or f is the logit of a class against the rest.
+    """The posterior of f, where a standardised label is f plus noise, or f is the logit of a class against the rest,
+    or f is the logarithm of a count's mean over the source's.
 
     Attributes:
         posterior: Each of its fields leads with an axis of outputs.
@@ -61,6 +63,7 @@ class Outcome:
         curved_variance: The variance over the source of the part of f that no line explains.
         shape: That of one row's scores.
         sharpness: For many classes, the factor on their logits.
+        ceiling: For counts, the f of the largest label, above which the mean grows only linearly.
     """
 
     scaler: Scaler
@@ -76,11 +79,17 @@ class Outcome:
     classes: int | None = static()
     shape: tuple[int, ...] = static()
     sharpness: Array | float = 1.0
+    ceiling: Array = optional()
 
     @property
     def noise(self) -> Array:
-        """The variance of a real label about f, in the labels' units."""
-        return (self.labels.spread**2 * self.posterior.noise).reshape(self.shape)
+        """The variance of a real label about f, in the labels' units. For counts, it is the variance over the mean."""
+        unit = jnp.exp(self.labels.mean) if self.of_counts else self.labels.spread**2
+        return (unit * self.posterior.noise).reshape(self.shape)
+
+    @property
+    def of_counts(self) -> bool:
+        return self.ceiling is not None
 
     def _beyond(self, x: Array) -> Float[Array, "rows columns"]:
         """How far each standardised cell lies outside the source's range, with its sign."""
@@ -112,7 +121,9 @@ class Outcome:
         return jnp.einsum("of,ofg->og", totals, self.posterior.root)
 
     def scores(self, latent: Float[Array, "rows outputs"]) -> Array:
-        """Predicted labels in their own units, or logits, from values of f."""
+        """Predicted labels in their own units, logits, or the logarithms of counts' means, from values of f."""
+        if self.of_counts:
+            latent = soften(latent, self.ceiling)
         if self.classes and self.classes > 2:
             latent = jax.nn.log_softmax(self.sharpness * jax.nn.log_sigmoid(latent))
         return self.labels.restore(latent.reshape(latent.shape[0], *self.shape))
@@ -140,14 +151,24 @@ class Outcome:
         """
         return jnp.maximum(1 / (1 + self.extrapolation_variance(x).mean(axis=1) / _UNKNOWN**2), 1e-15) ** 2
 
+    def _label(self, scores: Array, normal: Array) -> Array:
+        """The label that belongs to a standard `normal` draw."""
+        if not self.of_counts:
+            return scores + normal * jnp.sqrt(self.noise)
+        variance = jnp.minimum(jnp.log1p(self.noise * jnp.exp(-scores)), _LARGEST_LOG_VARIANCE)
+        return jnp.exp(scores + normal * jnp.sqrt(variance) - variance / 2)
+
     def expected(self, function: Callable[[Array], Array], latent: Float[Array, "rows outputs"]) -> Array:
-        """For each row, the mean of a `function` of the labels, given f. Real labels' noise is taken to be normal."""
+        """For each row, the mean of a `function` of the labels, given f.
+
+        Real labels' noise is taken to be normal, and counts to be log-normal with their mean and variance.
+        """
         scores = self.scores(latent)
         if self.classes:
             probabilities = class_probabilities(scores).T
             labels = jnp.broadcast_to(jnp.arange(self.classes, dtype=scores.dtype)[:, None], probabilities.shape)
             return (probabilities * jax.vmap(function)(labels)).sum(axis=0)
         nodes = jnp.asarray(_NODES, scores.dtype)
-        values = jax.vmap(lambda node: function(scores + node * jnp.sqrt(self.noise)), out_axes=1)(nodes)
+        values = jax.vmap(lambda node: function(self._label(scores, node)), out_axes=1)(nodes)
         defined = jnp.isfinite(values)  # the caller's loss may be undefined for some labels, such as negative ones
         return (normalized(defined * _NODE_WEIGHTS.astype(scores.dtype)) * jnp.where(defined, values, 0)).sum(axis=1)

@@ -1,6 +1,7 @@
 """The regressor and the classifier."""
 
 import dataclasses
+import itertools
 from typing import Any, Self
 
 import jax
@@ -20,6 +21,8 @@ from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded
 from drjax.estimators._labels import far_offset, read_classes, two_columns
+from drjax.estimators._noise import NoiseScale
+from drjax.inference._intervals import label_range
 from drjax.typing import Labels, Learner, Network, RandomState, Rows, Scalar, Vector, WeightEstimator
 
 _FAR_CELLS = 0.5  # of the source's range, beyond it
@@ -116,7 +119,8 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     """A regressor corrected for covariate shift by `drjax.fit`.
 
     Args:
-        learner: "auto" for the best predictions up to a few thousand rows; "ridge", "glm", "kernel_ridge",
+        learner: "auto" for the best predictions up to a few thousand rows, with
+            `learner_options={"loss": "poisson"}` for counts; "ridge", "glm", "kernel_ridge",
             "gaussian_process", "tree" or "mlp"; or any scikit-learn regressor whose `fit` takes `sample_weight`, or a
             `Pipeline` that ends in one, which is used as it is set. Under the Poisson loss, predictions are means, not
             their logarithms.
@@ -134,6 +138,9 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         result_: The `Fit`, on the encoded columns.
         coef_, intercept_, encoded_names_: A linear learner's coefficients, and the encoded columns' names.
     """
+
+    _noise: tuple[NoiseScale, ...] = (NoiseScale(),)
+    _range = np.array([-np.inf, np.inf])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -173,7 +180,14 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
             options = _foreign.OPTIONS
         squeezed = labels[:, 0] if labels.shape[1:] == (1,) else labels
         scores, rows = self._fit(samples, squeezed, learner, groups=groups, **options)
-        self._residuals = labels[rows] - self._as_labels(scores).reshape(-1, *labels.shape[1:])
+        held_out = self._as_labels(scores).reshape(-1, *labels.shape[1:])
+        self._residuals = labels[rows] - held_out
+        outputs = (table.reshape(len(rows), -1).T for table in (held_out + self._label_offset, self._residuals))
+        self._noise = tuple(map(NoiseScale.fit, *outputs, strict=True))
+        counted = labels if samples.sample_weight is None else labels[samples.sample_weight > 0]
+        self._range = np.apply_along_axis(label_range, 0, counted + self._label_offset)
+        if losses.of_model(self.result_.model).logarithmic:
+            self._range = np.array([0, np.inf])
         return self
 
     @property
@@ -197,15 +211,20 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     def predict_interval(self, X: Rows, alpha: float = 0.1) -> np.ndarray:
         """Limits, on a last axis of two, that hold a target row's label with chance about 1 − alpha.
 
-        They are weighted conformal intervals from held-out residuals, and are infinite far from the source.
+        They are weighted conformal intervals from held-out residuals, and are infinite far from the source. They are
+        wider at predictions whose errors are larger. They don't go below 0 under the Poisson loss or if that is the
+        least label, nor beyond a label's two values if it has only two.
         """
         rows = self._read(X)
         predictions = self._predict(rows.x)
-        ratio = self._new_weights(rows)
-        outputs = np.abs(self._residuals).reshape(len(self._residuals), -1).T
-        quantiles = [conformal.quantile(output, self._calibration_weights, ratio, alpha) for output in outputs]
-        half_width = np.stack(quantiles, axis=1).reshape(predictions.shape)
-        return predictions[..., None] + half_width[..., None] * [-1, 1]
+        weights, ratio = self._calibration_weights, self._new_weights(rows)
+        outputs = (table.reshape(len(table), -1).T for table in (predictions, self._residuals))
+        half_widths = [
+            noise(predicted) * np.asarray(conformal.quantile(abs(residuals) / noise.held_out, weights, ratio, alpha))
+            for predicted, residuals, noise in zip(*outputs, itertools.cycle(self._noise), strict=False)
+        ]
+        half_width = np.stack(half_widths, axis=1).reshape(predictions.shape)
+        return np.clip(predictions[..., None] + half_width[..., None] * [-1, 1], *self._range[..., None])
 
 
 class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):

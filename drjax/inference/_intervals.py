@@ -8,6 +8,7 @@ from jax import Array
 from drjax._base.arithmetic import effective_rows, normalized, safe_divide, safe_norm, safe_sqrt
 from drjax._base.results import Risk
 from drjax._base.sampling import Sample
+from drjax._inputs.arrays import Numbers, namespace
 
 
 class Range(NamedTuple):
@@ -15,6 +16,16 @@ class Range(NamedTuple):
 
     low: Array | float
     high: Array | float
+
+
+def label_range(y: Numbers) -> Range:
+    """A label with two values is a yes or a no, as is one that is all 0 or all 1. One whose least is 0 is an amount."""
+    where = namespace(y).where
+    no_events = (y == 0).all() | (y == 1).all()
+    low = where(no_events, 0, y.min())
+    high = where(no_events, 1, y.max())
+    two_values = ((y == low) | (y == high)).all() & (high > low)
+    return Range(where(two_values | (low == 0), low, -jnp.inf), where(two_values, high, jnp.inf))
 
 
 def one_more_event(values: Array, rows: Sample, limits: Range) -> Array:

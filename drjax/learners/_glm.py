@@ -97,9 +97,9 @@ def _inspect_loss(loss: Loss, y: Array) -> tuple[Array, Array, Array]:
     return finite, sloped, ~falls.any()
 
 
-def _check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) -> None:
+def check_labels(checks: Checks, y: Numbers, mask: Numbers | None, loss: Loss) -> None:
     if y.ndim != 1:
-        raise ValueError(f"y has shape {y.shape}, but glm fits one label per row. Use vmap for several.")
+        raise ValueError(f"y has shape {y.shape}, but this loss fits one label per row. Use vmap for several.")
     if loss.logarithmic:
         checks.require(y >= 0, "y has negative values, which the Poisson loss doesn't allow. Choose another loss.")
     elif loss.is_callers_own:
@@ -146,7 +146,7 @@ class GLM(LearnerSettings):
             LINEAR_GRIDS if self.kernel is None else KERNEL_GRIDS,
             Centring.WITH_FREE_INTERCEPT,
             classes=2 if loss.of_classes else None,
-            check_labels=bind(_check_labels, loss=loss),
+            check_labels=bind(check_labels, loss=loss),
             grid_unit=bind(_curvature, loss=loss),
             remedy="Raise max_steps, tol or the penalty.",
         )

@@ -18,7 +18,7 @@ from drjax._base.sampling import Sample, draw
 from drjax._base.scaling import Labels as LabelUnits
 from drjax._base.scaling import Scaler
 from drjax._inputs.arrays import as_array, beside, float_type, ones, pad, padded_columns, padded_rows, trim
-from drjax._inputs.checks import Checks, check_key, count, limit_columns
+from drjax._inputs.checks import Checks, check_key, choice, count, limit_columns
 from drjax._inputs.model import Inputs, Model, prior_scores
 from drjax._inputs.tables import align_columns, column_names, find_origin
 from drjax._outcome.fitting import CENTRES, FittedOutcome, fit_outcome
@@ -26,6 +26,7 @@ from drjax._outcome.model import Outcome
 from drjax._preprocessing.labelled import Preparation, Source, prepare_source
 from drjax.folds import FOLDS, check_groups, fold_groups
 from drjax.kernels._nystrom import check_rank
+from drjax.learners._glm import check_labels
 from drjax.typing import Key, Labels, Predictor, Rows, Scalar, Vector, WeightsLike
 
 
@@ -55,7 +56,7 @@ class OutcomeModel(Model):
 
     @property
     def noise(self) -> Array:
-        """The variance of a real label about f."""
+        """The variance of a real label about f, or a count's variance over its mean."""
         return self.function.noise if self.info.converged.ndim == 0 else jax.vmap(lambda model: model.noise)(self)
 
     @property
@@ -72,7 +73,7 @@ def _in_callers_terms(
     model = replace(
         fitted.model,
         scaler=preparation.scaler,
-        labels=LabelUnits(shrinkage * labels.mean, shrinkage * labels.spread),
+        labels=LabelUnits(shrinkage * labels.restore(fitted.model.labels.mean), shrinkage * labels.spread),
     )
     # Strays and rows of no weight were never seen.
     latent = jnp.where(source.rows.mask[:, None], fitted.held_out, jnp.nan)
@@ -89,13 +90,14 @@ def fit_in_place(
     folds: int | None = None,
     centres: int = CENTRES,
     shrinkage: Array | float = 1.0,
+    counts: bool = False,
 ) -> tuple[Outcome, Array]:
     """The outcome model of labelled rows in any units, and their held-out scores. `folds` is for rows with groups."""
     uniform: Any = ones(given.weights, given.weights.dtype)
     given = replace(given, ratio=uniform)
-    arguments = given, run(draw, key), np.ones(2, bool)
+    arguments = given, run(draw, key), np.array([True, not counts])
     source, preparation = run(prepare_source, *arguments, folds=folds or FOLDS, classes=classes)
-    fitted = fit_outcome(source, classes, folds=folds, centres=centres)
+    fitted = fit_outcome(source, classes, counts=counts, folds=folds, centres=centres)
     return run(_in_callers_terms, fitted, source, preparation, given.x, shrinkage)
 
 
@@ -113,6 +115,7 @@ def outcome(
     mask: Vector | None = None,
     *,
     classes: int | None = None,
+    loss: str | None = None,
     groups: Vector | None = None,
     centres: int = CENTRES,
     key: Key | None = None,
@@ -128,6 +131,8 @@ def outcome(
         prior: For real labels, a function of x whose residuals are fitted.
         classes: None for real labels, or the number of classes, with labels as in `logistic`. The scores are then
             logits. More than two classes are each fitted against the rest.
+        loss: "poisson" for counts and other amounts that are never negative. The scores are then the logarithms of
+            their means, and `noise` is the variance over the mean.
         groups: One label per row. `held_out` then comes from five folds that keep each group together.
         centres: The number of rows that the kernels are built on.
 
@@ -136,8 +141,13 @@ def outcome(
     >>> print(f"{model(1.0):.1f}", model.variance(1.0) < 0.01 < model.variance(5.0), model.held_out.shape)
     1.0 True (200,)
     """
-    if prior is not None and (classes is not None or not callable(prior)):
-        raise ValueError("prior must be a function of x, and goes only with real labels. Drop it, or drop classes.")
+    counts = loss is not None and choice("loss", loss, {"poisson": True})
+    if counts and classes is not None:
+        raise ValueError('loss is "poisson", which is for counts. Drop it, or drop classes.')
+    if prior is not None and (classes is not None or counts or not callable(prior)):
+        raise ValueError(
+            "prior must be a function of x, and goes only with real labels. Drop it, or drop classes and loss."
+        )
     if isinstance(prior, Model):
         x = align_columns("x", x, prior.inputs.columns)
     checks = Checks()
@@ -149,6 +159,8 @@ def outcome(
     limit_columns("x", width)
     classes = None if classes is None else count("classes", classes, 2)
     y = checks.labels(y, rows, table.mask, classes, dtype)
+    if counts:
+        check_labels(checks, y, table.mask, losses.get("poisson"))
     offset = 0 if prior is None else checks.finite("prior(x)", prior_scores(prior, table.x, y.shape), table.mask)
     shrinkage = 1 / (1 + checks.number("penalty", penalty, dtype, at_least=0))
 
@@ -162,7 +174,7 @@ def outcome(
         folds = min(FOLDS, most)
         given = replace(given, groups=pad(codes, size), fold=pad(fold_groups(codes, table, key, folds), size))
     function, held_out = fit_in_place(
-        *checks.place((given, key)), classes, folds, check_rank(centres, "centres"), shrinkage
+        *checks.place((given, key)), classes, folds, check_rank(centres, "centres"), shrinkage, counts
     )
     info, scaler = run(_status, function)
     held_out = trim(held_out, rows)
@@ -171,4 +183,4 @@ def outcome(
     function, held_out, info = checks.void((function, held_out, info))
     prior = prior if prior is None or isinstance(prior, Model) else bind(prior)
     inputs = Inputs(origin, scaler, None, width, columns)
-    return OutcomeModel(function, inputs, info, prior, losses.get("log" if classes else "squared"), held_out)
+    return OutcomeModel(function, inputs, info, prior, losses.get("log" if classes else loss or "squared"), held_out)

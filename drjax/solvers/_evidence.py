@@ -1,12 +1,13 @@
-"""Bayesian linear and logistic regression whose prior variances maximise the evidence (MacKay 1992).
+"""Bayesian linear, logistic and Poisson regression whose prior variances maximise the evidence (MacKay 1992).
 
-    f = φ·β,   βₖ ~ N(0, sₖ),   s = L a,   y ~ N(f, σ²) or y ~ Bernoulli(sigmoid(f))
+    f = φ·β,   βₖ ~ N(0, sₖ),   s = L a,   y ~ N(f, σ²), y ~ Bernoulli(sigmoid(f)) or y ~ Poisson(exp f)
 
 φ are a row's features. The amplitudes a scale the parts of the prior, and the loadings L say how much of each part
-falls on each coefficient. The logistic posterior is Laplace's approximation (Bishop 2006, sections 3.5 and 4.5).
+falls on each coefficient. The last two posteriors are Laplace's approximation (Bishop 2006, sections 3.5 and 4.5). The
+Poisson one is a quasi-likelihood (Wedderburn 1974), in which a label's variance is σ² times its mean.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,6 +19,7 @@ from drjax._base.results import Info
 from drjax.solvers._conjugate_gradients import Operator, solve_by_products
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
 
+type Family = Literal["normal", "logistic", "poisson"]
 FLAT = 100.0  # a prior variance that is as good as flat, for an intercept in standard units
 _TOLERANCE = 1.0
 _SHARED_ACCURACY = 3e-3
@@ -42,20 +44,29 @@ class Posterior(NamedTuple):
 
 @pytree
 class Likelihood:
-    """Labels `y`, each of which counts `counts` times. A `logistic` one's are 0 and 1, and its logits f + `offset`."""
+    """Labels `y`, each of which counts `counts` times. Logistic ones are 0 and 1, and their logits f + `offset`."""
 
     y: Float[Array, " rows"]
     counts: Float[Array, " rows"]
     offset: Array | float
-    logistic: bool = static()
+    family: Family = static()
 
     def derivatives(self, scores: Array, noise: Array) -> tuple[Array, Array]:
         """The slope of each row's log likelihood in its score, and minus its second derivative."""
-        if not self.logistic:
+        if self.family == "normal":
             return self.counts * (self.y - scores) / noise, self.counts / noise
+        if self.family == "poisson":
+            return self.counts * (self.y - jnp.exp(scores)) / noise, self.counts * jnp.exp(scores) / noise
         chance = lax.logistic(scores + self.offset)
         against = lax.logistic(-scores - self.offset)
         return self.counts * (self.y * against - (1 - self.y) * chance), self.counts * chance * against
+
+    def scatter(self, scores: Array) -> Array:
+        """The sum of squared residuals, over the mean of the variance function. It estimates σ² times the freedom."""
+        if self.family == "normal":
+            return self.counts @ (self.y - scores) ** 2
+        mean = jnp.exp(scores)
+        return self.counts @ (self.y - mean) ** 2 * self.counts.sum() / (self.counts @ mean)
 
 
 class Prior(NamedTuple):
@@ -96,9 +107,9 @@ def _next_amplitudes(posterior: Posterior, prior: Prior, amplitudes: Array) -> A
     return (squares + prior.strength * prior.guess) / (determined + prior.strength + eps) + eps**2
 
 
-def _damped(logits: Array, proposed: Array) -> Array:
-    """A long step of a logit is shortened, since Newton's method could overshoot and diverge."""
-    return logits + jnp.arcsinh(proposed - logits)
+def _damped(scores: Array, proposed: Array) -> Array:
+    """A long step of a logit or a logarithm is shortened, since Newton's method could overshoot and diverge."""
+    return scores + jnp.arcsinh(proposed - scores)
 
 
 def maximize_evidence(
@@ -106,7 +117,7 @@ def maximize_evidence(
 ) -> tuple[Posterior, State]:
     """Newton steps in the coefficients, in turn with fixed-point steps in the amplitudes and the noise."""
     eps = jnp.finfo(features.dtype).eps
-    gram = None if likelihood.logistic else weighted_gram(features, likelihood.counts)
+    gram = weighted_gram(features, likelihood.counts) if likelihood.family == "normal" else None
 
     def step(carry: tuple[Posterior, State], _: None) -> tuple[tuple[Posterior, State], None]:
         last, (amplitudes, noise, scores) = carry
@@ -115,11 +126,11 @@ def maximize_evidence(
         hessian = weighted_gram(features, curvature) if gram is None else gram / noise
         posterior = newton_step(last.coef, gradient, hessian, prior.loadings @ amplitudes, noise)
         fitted = features @ posterior.coef
-        if likelihood.logistic:
+        if likelihood.family != "normal":
             fitted = _damped(scores, fitted)
-        else:
+        if likelihood.family != "logistic":
             freedom = jnp.maximum(likelihood.counts.sum() - posterior.determined.sum(), 1)
-            noise = likelihood.counts @ (likelihood.y - fitted) ** 2 / freedom + (16 * eps) ** 2
+            noise = likelihood.scatter(fitted) / freedom + (16 * eps) ** 2
         return (posterior, State(_next_amplitudes(posterior, prior, amplitudes), noise, fitted)), None
 
     zeros = jnp.zeros_like(features[0])

@@ -60,7 +60,7 @@ def label_domains(samples: Samples, rows: int) -> Domains:
     source, target = samples.heads(rows)
     labels = jnp.asarray(np.repeat([0, 1], [len(source.x), len(target.x)]), source.x.dtype)
     counts = jnp.concatenate([source.weights * source.size, target.weights * target.size])
-    likelihood = Likelihood(labels, counts, jnp.log(target.size / source.size), logistic=True)
+    likelihood = Likelihood(labels, counts, jnp.log(target.size / source.size), "logistic")
     return Domains(source, target, jnp.concatenate([source.x, target.x]), likelihood)
 
 
