@@ -53,8 +53,3 @@ def class_indicators(y: Array, classes: int | None) -> Array:
 
 def by_precision(dtype: Any, single: float, double: float) -> float:
     return single if dtype == jnp.float32 else double
-
-
-def soften(log_mean: Array, ceiling: Array) -> Array:
-    """Above the `ceiling` c, the mean goes on along its tangent: exp(f) gives way to exp(c) (1 + f − c)."""
-    return jnp.minimum(log_mean, ceiling) + jnp.log1p(jnp.maximum(log_mean - ceiling, 0))

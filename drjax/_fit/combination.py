@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from drjax import losses
-from drjax._base.arithmetic import effective_rows, normalized, soften
+from drjax._base.arithmetic import effective_rows, normalized
 from drjax._base.batching import python_map
 from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
@@ -20,10 +20,11 @@ from drjax._base.scaling import Labels
 from drjax._fit import aggregation, imputation
 from drjax._fit.aggregation import aggregation_shares, mix, row_losses, squared_distances
 from drjax._fit.candidates import Candidates
-from drjax._fit.functions import Blend, FallBack, Softened, aggregated, baseline
+from drjax._fit.functions import Blend, Capped, FallBack, aggregated, baseline
 from drjax._fit.imputation import imputed_labels
 from drjax._fit.learners import Function, Learner, Training
-from drjax._preprocessing.labelled import Source, log_largest, truncated_weights
+from drjax._outcome.fitting import FittedOutcome
+from drjax._preprocessing.labelled import Source, truncated_weights
 from drjax._validation.cross_validation import least
 from drjax.inference._expectation import Question
 from drjax.losses import Loss
@@ -127,11 +128,11 @@ def refit_to_imputed_labels(
     return Combined(function, model.held_out + move(source.x), model.shares, imputer.share)
 
 
-def _softened(learner: Learner, model: Combined, source: Source) -> Combined:
-    if not learner.loss.logarithmic:
+def _capped(model: Combined, outcome: FittedOutcome) -> Combined:
+    if not outcome.model.of_counts:
         return model
-    function = Softened(model.function, log_largest(source.rows))
-    return model._replace(function=function, held_out=soften(model.held_out, function.ceiling))
+    function = Capped(model.function, outcome.model)
+    return model._replace(function=function, held_out=function.cap(model.held_out, outcome.held_out))
 
 
 def combine(
@@ -144,7 +145,7 @@ def combine(
     if choices.nonlinear:
         shares = jnp.zeros_like(candidates.info.residual).at[0].set(1)
         unweighted = Combined(baseline(learner, candidates, 0), candidates.held_out[0], shares, shares[1])
-        blend, held_out = blend_with_outcome(_softened(learner, unweighted, source), question, steering)
+        blend, held_out = blend_with_outcome(_capped(unweighted, question.outcome), question, steering)
         return Combined(blend, held_out, shares, blend.share), blend.given(target.rows.x, question.on_target.mean)
 
     model = aggregate_candidates(learner, candidates, source, steering, labels, choices)
@@ -152,7 +153,7 @@ def combine(
         imputer, _ = blend_with_outcome(model, question, steering)
         refitted = refit_to_imputed_labels(learner, model, imputer, question, key)
         model = jax.tree.map(partial(jnp.where, choices.has_target), refitted, model)
-    model = _softened(learner, model, source)
+    model = _capped(model, question.outcome)
     if learner.kernel:
         model = model._replace(function=FallBack.of(model.function, question.outcome, source))
     return model, map_blocks(model.function, target.rows.x) if learner.traceable else model.function(target.rows.x)

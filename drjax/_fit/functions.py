@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drjax._base.arithmetic import by_row, soften
-from drjax._base.batching import python_map
+from drjax._base.arithmetic import by_row
+from drjax._base.batching import only_if, python_map
 from drjax._base.pytrees import pytree, static, take
 from drjax._base.results import Info, worst
 from drjax._base.scaling import Labels
@@ -87,14 +87,15 @@ class FallBack:
 
 
 @pytree
-class Softened:
-    """A `function` that gives the logarithm of a mean, which grows only linearly above the source's largest label.
+class Capped:
+    """A `function` for the logarithm of a mean, which passes the largest label only as far as the outcome model does.
 
-    One far cell of a skewed column would otherwise be exponentiated. A line keeps its coefficients.
+    One far cell of a skewed column would otherwise be exponentiated. Where the truth is log-linear, the outcome model
+    follows it, and so does this. A line keeps its coefficients.
     """
 
     function: Any
-    ceiling: Array
+    outcome: Outcome
 
     @property
     def coef(self) -> Array:
@@ -104,8 +105,14 @@ class Softened:
     def intercept(self) -> Array:
         return self.function.intercept
 
+    def cap(self, scores: Array, latent: Array) -> Array:
+        """The `scores` of rows at which the outcome model's mean is `latent`."""
+        return jnp.minimum(scores, self.outcome.scores(jnp.maximum(latent, self.outcome.ceiling)))
+
     def __call__(self, x: Array) -> Array:
-        return soften(self.function(x), self.ceiling)
+        scores = self.function(x)
+        high = (scores > self.outcome.labels.restore(self.outcome.ceiling)).any()
+        return only_if(high, lambda: self.cap(scores, self.outcome.mean(x)), scores)
 
 
 @pytree
@@ -188,7 +195,7 @@ def _process_mixtures(learner: Learner, candidates: Candidates, shares: Array) -
 
 def _in_label_units(function: Function, labels: Labels, origin: Array, processes: Mixture | None) -> Function:
     """`origin` is where the caller's zero row lies, seen from the standardised rows, with its sign turned."""
-    if isinstance(function, Softened):
+    if isinstance(function, Capped):
         return replace(function, function=_in_label_units(function.function, labels, origin, None))
     if isinstance(function, Linear):
         coef = labels.spread * function.coef
@@ -213,7 +220,7 @@ def finish_models(
     """The doubly robust `function` and the two baselines in the labels' units, each with its status."""
     baselines: list[Function] = [baseline(learner, candidates, position) for position in (0, 1)]
     guard = function.function if isinstance(function, Blend) else function
-    if isinstance(guard, FallBack | Softened):
+    if isinstance(guard, FallBack | Capped):
         baselines = [replace(guard, function=part) for part in baselines]
     origin = (origin + preparation.scaler.centre) / preparation.scaler.scale
     processes = _process_mixtures(learner, candidates, shares)
@@ -229,5 +236,5 @@ def finish_models(
 
 
 def model_type(function: Function) -> type[Model]:
-    function = function.function if isinstance(function, Softened) else function
+    function = function.function if isinstance(function, Capped) else function
     return {Linear: LinearModel, _MixedProcess: GaussianProcess}.get(type(function), Model)

@@ -18,7 +18,7 @@ from drjax._base.sampling import Sample
 from drjax._base.scaling import Labels
 from drjax._outcome.basis import Basis, build_basis, choose_centres
 from drjax._outcome.model import Moments, Outcome, line_deviation, missed_variance
-from drjax._preprocessing.labelled import Source, Subsampled, log_largest
+from drjax._preprocessing.labelled import Source, Subsampled
 from drjax.solvers._evidence import (
     FLAT,
     Likelihood,
@@ -209,8 +209,8 @@ def _fit_subsample(
     beyond = low, high, hull, squared_slopes, lost_slopes
     model = Outcome(source.scaler, source.labels, basis, posterior, *beyond, curved, classes, shape)
     if counts:
-        log_mean = jnp.log(_mean_count(source))
-        model = replace(model, labels=Labels(log_mean, jnp.ones_like(log_mean)), ceiling=log_largest(rows) - log_mean)
+        labels = Labels(jnp.log(_mean_count(source)), jnp.ones((), low.dtype))
+        model = replace(model, labels=labels, ceiling=jnp.log(jnp.maximum(likelihood.y.max(), 1)))
     if many_classes:
         model = replace(model, sharpness=_sharpness(mean.T, likelihood))
     return model, Moments(mean.T, variance)

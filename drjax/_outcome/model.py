@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from drjax._base.arithmetic import normalized, safe_sqrt, soften
+from drjax._base.arithmetic import normalized, safe_sqrt
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import optional, pytree, static
 from drjax._base.scaling import Labels, Scaler
@@ -17,6 +17,7 @@ from drjax._outcome.basis import Basis
 from drjax.solvers._evidence import Posterior
 
 _UNKNOWN = 10.0  # standard deviations of the labels, or logits
+_LOG_REACH = 2.3  # a mean of ten times the largest label
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 _LARGEST_LOG_VARIANCE = 4.0  # beyond which those nodes miss a log-normal label's mean
 
@@ -63,7 +64,7 @@ class Outcome:
         curved_variance: The variance over the source of the part of f that no line explains.
         shape: That of one row's scores.
         sharpness: For many classes, the factor on their logits.
-        ceiling: For counts, the f of the largest label, above which the mean grows only linearly.
+        ceiling: For counts, the f of the largest label.
     """
 
     scaler: Scaler
@@ -123,7 +124,9 @@ class Outcome:
     def scores(self, latent: Float[Array, "rows outputs"]) -> Array:
         """Predicted labels in their own units, logits, or the logarithms of counts' means, from values of f."""
         if self.of_counts:
-            latent = soften(latent, self.ceiling)
+            # Far above the largest label, exp(f) goes on along its tangent, so that a far row can't overflow.
+            excess = jnp.maximum(latent - self.ceiling - _LOG_REACH, 0)
+            latent = jnp.minimum(latent, self.ceiling + _LOG_REACH) + jnp.log1p(excess)
         if self.classes and self.classes > 2:
             latent = jax.nn.log_softmax(self.sharpness * jax.nn.log_sigmoid(latent))
         return self.labels.restore(latent.reshape(latent.shape[0], *self.shape))

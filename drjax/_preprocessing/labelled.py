@@ -125,9 +125,3 @@ def truncated_weights(rows: Sample, whole: Sample) -> Array:
     The cap bounds the variance, and its bias vanishes as the rows grow.
     """
     return normalized(rows.weights * jnp.minimum(rows.ratio, jnp.sqrt(whole.mask.sum(dtype=rows.x.dtype))))
-
-
-def log_largest(rows: Sample) -> Array:
-    """The logarithm of the largest count, or of 1 if all are 0."""
-    largest = jnp.where(rows.mask, rows.y, 0).max()
-    return jnp.log(largest + (largest == 0))
