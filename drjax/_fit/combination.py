@@ -24,7 +24,7 @@ from drjax._fit.functions import Blend, Capped, FallBack, aggregated, baseline
 from drjax._fit.imputation import imputed_labels
 from drjax._fit.learners import Function, Learner, Training
 from drjax._outcome.fitting import FittedOutcome
-from drjax._preprocessing.labelled import Source, truncated_weights
+from drjax._preprocessing.labelled import Source, Subsampled, truncated_weights
 from drjax._validation.cross_validation import least
 from drjax.inference._expectation import Question
 from drjax.losses import Loss
@@ -136,11 +136,20 @@ def _capped(model: Combined, outcome: FittedOutcome) -> Combined:
 
 
 def combine(
-    learner: Learner, candidates: Candidates, question: Question, labels: Labels, key: Array, choices: Choices
+    learner: Learner,
+    candidates: Candidates,
+    question: Question,
+    target: Subsampled,
+    labels: Labels,
+    key: Array,
+    choices: Choices,
 ) -> tuple[Combined, Array]:
-    """The model, and its scores on all of the target's rows. With no target there is nothing to correct."""
-    source, target = question.source, question.target
-    taper = question.outcome.model.taper(target.subsample.x)
+    """The model, and its scores on all of the `target`'s rows, which are as the learner takes them.
+
+    With no target there is nothing to correct.
+    """
+    source = question.source
+    taper = question.outcome.model.taper(question.target.subsample.x)
     steering = replace(target.subsample, weights=normalized(target.subsample.weights * taper / taper.max()))
     if choices.nonlinear:
         shares = jnp.zeros_like(candidates.info.residual).at[0].set(1)
@@ -153,7 +162,8 @@ def combine(
         imputer, _ = blend_with_outcome(model, question, steering)
         refitted = refit_to_imputed_labels(learner, model, imputer, question, key)
         model = jax.tree.map(partial(jnp.where, choices.has_target), refitted, model)
-    model = _capped(model, question.outcome)
+    if learner.traceable:  # the caller's own tables mean nothing to the outcome model
+        model = _capped(model, question.outcome)
     if learner.kernel:
         model = model._replace(function=FallBack.of(model.function, question.outcome, source))
     return model, map_blocks(model.function, target.rows.x) if learner.traceable else model.function(target.rows.x)

@@ -11,14 +11,15 @@ from drjax._fit.candidates import fit_candidates
 from drjax._fit.combination import Choices, combine
 from drjax._fit.functions import model_type
 from drjax._fit.learners import split_learner
-from drjax._fit.request import read_request
+from drjax._fit.request import read_own_tables, read_request
 from drjax._fit.result import Fit, report
-from drjax._fit.samples import prepare_samples, read_folds
+from drjax._fit.samples import prepare_samples, read_folds, with_own_rows
 from drjax._fit.target_risk import risk_by_labels, risk_by_losses
 from drjax._fit.weighting import resolve_weights, uniform_weights
 from drjax._inputs.checks import choice, normal_quantile
-from drjax._inputs.model import Inputs
+from drjax._inputs.model import Inputs, OwnInputs
 from drjax._inputs.options import is_built_in
+from drjax._inputs.tables import column_names
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
 from drjax._outcome.fitting import fit_outcome
@@ -54,6 +55,7 @@ def fit(
     target_mask: Vector | None = None,
     standardize: bool = True,
     jit: bool = True,
+    learner_rows: tuple[Rows, Rows | None] | None = None,
     **options: Any,
 ) -> Fit:
     """Fit on labelled source rows, and correct the fit for an unlabelled target.
@@ -88,6 +90,8 @@ def fit(
         mask, target_mask: Booleans that leave rows out.
         standardize: False hands the learner the columns and labels in their own units.
         jit: False loops in Python, for a learner that JAX can't trace.
+        learner_rows: With `jit=False`, arrays or frames of any kind that your own learner gets in place of `x` and
+            `x_target`, row for row. The models then take such tables. The weights and the risk still use `x`.
         options: Keywords for the learner, such as `kernel`, `features` or `classes`.
 
     >>> rng = np.random.default_rng(0)
@@ -111,20 +115,25 @@ def fit(
     request = read_request(pair, y, function, options, features, grids, loss, standardize=bool(standardize), jit=jit)
     trained = request.learner
     with_learner = run if trained.traceable else _eagerly
+    own_tables = None if learner_rows is None else read_own_tables(pair, trained, learner_rows, no_target)
 
     # Estimate the weights, and prepare the rows.
     found, overlap = uniform_weights(pair) if no_target else resolve_weights(pair, weights, key)
     rows = request.tables, request.y, found.values, overlap, folding, trained.classes, request.standardize
     source, target, preparation = prepare_samples(pair, *rows, source_is_target=no_target, mapped=features is not None)
     labels = preparation.labels
+    learners_source = source if own_tables is None else with_own_rows(source, own_tables[0])
+    learners_target = target if own_tables is None else with_own_rows(target, own_tables[1])
 
     # Cross-fit the candidates and the outcome model. Then aggregate them, and impute.
-    candidates = with_learner(fit_candidates, trained, source, labels, pair.key, folds=folding.number)
+    candidates = with_learner(fit_candidates, trained, learners_source, labels, pair.key, folds=folding.number)
     counts = trained.loss.logarithmic
     outcome = fit_outcome(source, trained.classes, counts=counts, folds=folding.held_together, all_rows=nonlinear)
     question = Question.of(source, target, outcome, overlap, quantile)
     choices = Choices(folding.number, selection, nonlinear, np.bool_(not no_target))
-    combined, on_target = with_learner(combine, trained, candidates, question, labels, pair.key, choices)
+    combined, on_target = with_learner(
+        combine, trained, candidates, question, learners_target, labels, pair.key, choices
+    )
 
     # Estimate the risk.
     if trained.loss.power is None and not counts:
@@ -140,9 +149,11 @@ def fit(
     )
     functions, risks, reported = pair.checks.void((functions, risks, reported))
     features = None if features is None else bind(features)
-    inputs = Inputs(
+    inputs: Any = Inputs(
         request.origin, preparation.scaler, features, pair.width, pair.columns, trained.traceable, pair.row_shape
     )
+    if own_tables is not None:
+        inputs = OwnInputs(column_names("learner_rows", own_tables[0]))
     model, unweighted, weighted = (model_type(part)(part, inputs, info, None, trained.loss) for part, info in functions)
     warn_unless_converged("fit's model", model.info, "Pass stronger penalties, or call the learner on its own.")
     samples = {"x_source": pair.source.x, "x_target": pair.target.x, "target_weight": pair.target.weight}

@@ -10,7 +10,7 @@ from drjax._fit.learners import Learner, configure_built_in, configure_callers
 from drjax._inputs.arrays import Numbers
 from drjax._inputs.model import map_features
 from drjax._inputs.options import is_built_in
-from drjax._inputs.tables import Origin, Table, find_origin
+from drjax._inputs.tables import Origin, Table, align_columns, column_names, find_origin
 from drjax._preprocessing.pair import Pair, pad_tables
 from drjax._validation.callers import CallersLearner
 from drjax.learners._train import Setup
@@ -71,3 +71,14 @@ def read_request(
     # A rotation would mix columns that are in different units.
     learner = replace(learner, linear=learner.linear and scale_columns)
     return Request(learner, y, origin, padded, (scale_columns, standardize and not whole_labels))
+
+
+def read_own_tables(pair: Pair, learner: Learner, tables: tuple[Any, Any], no_target: bool) -> tuple[Any, Any]:
+    """The source and the target as the caller's learner takes them."""
+    if learner.traceable:
+        raise ValueError("learner_rows is for your own learner, outside a trace. Also pass jit=False.")
+    source, target = tables[0], tables[0] if no_target else tables[1]
+    rows = len(pair.source.x), len(pair.target.x)
+    if tuple(getattr(table, "shape", (0,))[0] for table in (source, target)) != rows:
+        raise ValueError(f"learner_rows must be two arrays or frames, of {rows[0]} and {rows[1]} rows.")
+    return source, align_columns("learner_rows", target, column_names("learner_rows", source))

@@ -1,5 +1,6 @@
 """From a checked pair of tables and their weights to the samples that the outcome model and the learners take."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from drjax._base.programs import run
 from drjax._base.sampling import Sample
 from drjax._inputs.arrays import Numbers, pad
 from drjax._inputs.checks import count
+from drjax._inputs.tables import take_rows
 from drjax._preprocessing.labelled import Preparation, Source, Subsampled, prepare_source, prepare_target
 from drjax._preprocessing.overlap import Overlap
 from drjax._preprocessing.pair import Pair, warn_about_far_rows
@@ -73,6 +75,15 @@ def prepare_samples(
     target, far_cells = run(prepare_target, given_target, draws, preparation.scaler, source)
     warn_about_far_rows(far_cells, overlap, None if mapped else pair.columns)
     return source, target, preparation
+
+
+def with_own_rows[S: Subsampled](sample: S, table: Any) -> S:
+    """The `sample` with the caller's own `table` in place of its numbers. Padding repeats the table's last row."""
+    rows, subsample = (
+        replace(part, x=take_rows(table, np.minimum(np.asarray(part.index), table.shape[0] - 1)))
+        for part in (sample.rows, sample.subsample)
+    )
+    return replace(sample, rows=rows, subsample=subsample)
 
 
 def _without(weights: Array, left_out: Array) -> Array:

@@ -77,6 +77,17 @@ class Inputs:
         return beside(as_array("scores", scores)[0], scores) if single else scores
 
 
+@pytree
+class OwnInputs:
+    """For a function of the caller's own kind of table, which gets it as it is."""
+
+    columns: Columns = static()
+    features: None = static(default=None)
+
+    def apply(self, function: Callable[[Any], Array], x: Any, prior: None = None) -> Array:
+        return function(align_columns("x_new", x, self.columns))
+
+
 class NamedLoss(Protocol):
     """What a model needs of a `losses.Loss`, which belongs to a higher layer."""
 

@@ -129,3 +129,8 @@ def find_origin(table: Table, dtype: Any, *, only_far: bool = False) -> Origin:
     coarse = middle.astype(dtype)
     fine = (middle - coarse).astype(dtype)
     return Origin(coarse, fine)
+
+
+def take_rows(table: Any, index: Any) -> Any:
+    """Of an array, or of a pandas or polars frame."""
+    return table.iloc[index] if hasattr(type(table), "iloc") else table[index]

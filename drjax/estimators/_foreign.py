@@ -1,21 +1,23 @@
 """A scikit-learn regressor or classifier, or a pipeline that ends in one, as a drjax learner."""
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
+from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 
-from drjax._inputs.arrays import float_type
-from drjax._inputs.tables import Table, column_names, find_origin
-from drjax.estimators._base import Samples
+from drjax._inputs.tables import column_names, take_rows
 from drjax.estimators._frames import as_pandas
 from drjax.estimators._labels import class_logits, two_columns
 
@@ -29,10 +31,25 @@ OPTIONS: dict[str, Any] = {
 }
 
 
+def weight_keyword(estimator: Any) -> str | None:
+    """The keyword by which its `fit` takes the rows' weights, if there is one."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = weight_keyword(last)
+        return inner and f"{name}__{inner}"
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        return weight_keyword(estimator.estimator)
+    parameters = inspect.signature(estimator.fit).parameters.values() if hasattr(estimator, "fit") else ()
+    takes = any(
+        parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters
+    )
+    return "sample_weight" if takes else None
+
+
 def split_steps(estimator: Any, classes: bool) -> list[Any]:
     """The transformers, if there are any, and last the estimator itself."""
     *steps, last = _steps(estimator)
-    if not (is_classifier if classes else is_regressor)(last) or not has_fit_parameter(last, "sample_weight"):
+    if not (is_classifier if classes else is_regressor)(last) or weight_keyword(last) is None:
         kind = "classifier" if classes else "regressor"
         raise ValueError(
             f"learner is {type(last).__name__}, which is not a {kind} whose fit takes sample_weight. Choose another."
@@ -71,7 +88,10 @@ def _is_numbers(X: Any) -> bool:
 
 
 def fit_encoders(steps: list[Any], X: Any, y: Any) -> tuple[list[Any], Any, list[Any]]:
-    """Fit the first steps, as far as the table needs them to become numbers. Gives them, that table, and the rest."""
+    """Fit the first steps, as far as the table needs them to become numbers. Gives them, that table, and the rest.
+
+    The weights and the outcome model see that table.
+    """
     fitted = []
     rest = list(steps)
     while len(rest) > 1 and not _is_numbers(X):
@@ -80,22 +100,52 @@ def fit_encoders(steps: list[Any], X: Any, y: Any) -> tuple[list[Any], Any, list
     return fitted, named(fitted, X), rest
 
 
+def takes_the_table(estimator: Any, X: Any, y: Any) -> bool:
+    """Whether the estimator can be fitted to it alone. If not, it needs the text and the missing cells encoded."""
+    with contextlib.suppress(ValueError, TypeError):
+        return _is_numbers(X) or clone(estimator).fit(X, y) is not None
+    return False
+
+
+def _as_frame(x: Any, columns: Any, origin: Any = 0) -> Any:
+    x = np.asarray(x) + origin
+    return x if columns is None else pd.DataFrame(x, columns=columns)
+
+
+def on_numbers(steps: list[Any], columns: Any) -> Any:
+    """The steps as one estimator of an array. Transformers get its `columns`' names."""
+    return (
+        steps[0] if len(steps) == 1 else make_pipeline(FunctionTransformer(partial(_as_frame, columns=columns)), *steps)
+    )
+
+
+def _tolerant_clone(estimator: Any) -> Any:
+    """A fold may lack a rare category that the whole source has, so its encoders must let an unknown one pass."""
+    estimator = clone(estimator)
+    for part in estimator.get_params().values():
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="ignore")
+        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    return estimator
+
+
 @dataclass(frozen=True, eq=False)
 class _Fitted:
-    """Fitted steps, as a function that gives predictions or logits. Transformers get the `columns`' names."""
+    """Fitted steps, as a function that gives predictions or logits."""
 
     steps: list[Any]
-    columns: Any
-    origin: np.ndarray
     labels: np.ndarray | None
 
-    def table(self, x: Any) -> Any:
-        x = np.asarray(x) + self.origin
-        return x if self.columns is None else pd.DataFrame(x, columns=self.columns)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "origin" in state:  # a pickle from when the steps got their table from here
+            restore = FunctionTransformer(partial(_as_frame, columns=state.pop("columns"), origin=state.pop("origin")))
+            state["steps"] = [restore, *state["steps"]]
+        vars(self).update(state)
 
     def __call__(self, x: Any) -> np.ndarray:
-        last = self.steps[-1]
-        x = transform(self.steps[:-1], self.table(x))
+        *first, last = self.steps
+        x = transform(first, x) if first else x
         if self.labels is None:
             return last.predict(x)
         if hasattr(last, "predict_proba"):
@@ -124,42 +174,34 @@ class _Prediction:
 
 
 class ForeignLearner:
-    """Fits clones of `steps`, each problem once, however many penalties ask for it.
+    """Fits clones of the `estimator`, each problem once, however many penalties ask for it.
 
-    Real labels arrive less `offset`, and far columns less their origin. The estimator gets both back. Classes arrive as
-    their positions in `labels`.
+    Real labels arrive less `offset`, which the estimator gets back. Classes arrive as their positions in `labels`.
     """
 
-    def __init__(self, steps: list[Any], samples: Samples, offset: Any = 0, labels: np.ndarray | None = None) -> None:
-        self.steps = steps
+    def __init__(self, estimator: Any, offset: Any = 0, labels: np.ndarray | None = None) -> None:
+        self.estimator = estimator
         self.offset = offset
         self.labels = labels
-        self.columns = column_names("X", samples.x) if len(steps) > 1 else None
-        x = np.asarray(samples.x)
-        dtype = float_type(x, x if samples.x_target is None else samples.x_target)
-        origin = find_origin(Table(x, samples.sample_weight), dtype, only_far=True)
-        self.origin = np.asarray(origin.coarse, float) + np.asarray(origin.fine)
         self.fits: dict[str, _Fitted] = {}
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Fitted:
-        problem = joblib.hash((x, y, weights))
+    def _fit(self, x: Any, y: np.ndarray, weights: np.ndarray) -> _Fitted:
+        problem = joblib.hash((y, weights, x))
         if problem not in self.fits:
-            steps = [DummyClassifier()] if self.labels is not None and np.ptp(y) == 0 else clone(self.steps)
-            fitted = _Fitted(steps, self.columns, self.origin, self.labels)
-            x = fitted.table(x)
-            y = y if self.labels is None else self.labels[y.astype(int)]
-            for step in steps[:-1]:
-                x = step.fit_transform(x, y)
-            steps[-1].fit(_dense(x), y, sample_weight=weights if np.ptp(weights) > _EQUAL else None)
-            self.fits[problem] = fitted
+            one_class = self.labels is not None and np.ptp(y) == 0
+            estimator = DummyClassifier() if one_class else _tolerant_clone(self.estimator)
+            options = {weight_keyword(estimator): weights} if np.ptp(weights) > _EQUAL else {}
+            with config_context(enable_metadata_routing=False):
+                estimator.fit(x, y if self.labels is None else self.labels[y.astype(int)], **options)
+            self.fits[problem] = _Fitted([estimator], self.labels)
         return self.fits[problem]
 
     def __call__(
         self, x: Any, y: Any, *, weights: Any, penalty: Any, mask: Any, prior: Any = None, classes: int | None = None
     ) -> _Prediction:
         """prior + (weighted fit − prior) / (1 + penalty). For real labels the difference is fitted to residuals."""
-        kept = np.asarray(mask)
-        x = np.asarray(x)[kept]
+        kept = np.flatnonzero(mask)
+        x = take_rows(x, kept)
         y = np.asarray(y)[kept]
         weights = np.asarray(weights)[kept]
         step = 1 / (1 + float(penalty))

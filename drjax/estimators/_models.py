@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ from drjax._inputs.tables import align_columns, column_names
 from drjax._networks.adapters import is_module
 from drjax.estimators import _foreign
 from drjax.estimators._base import Samples, ShiftEstimator
-from drjax.estimators._frames import Encoded
+from drjax.estimators._frames import Encoded, as_pandas
 from drjax.estimators._labels import far_offset, read_classes, two_columns
 from drjax.estimators._noise import NoiseScale
 from drjax.inference._intervals import label_range
@@ -28,7 +28,16 @@ from drjax.typing import Labels, Learner, Network, RandomState, Rows, Scalar, Ve
 _FAR_CELLS = 0.5  # of the source's range, beyond it
 
 
+class _Foreign(NamedTuple):
+    """A scikit-learn estimator, and the source and the target as it takes them."""
+
+    estimator: Any
+    tables: tuple[Any, Any]
+
+
 class _DoublyRobust(ShiftEstimator):
+    _takes_raw = False
+
     def __init__(
         self,
         learner: str | BaseEstimator | Learner | Network = "ridge",
@@ -44,22 +53,36 @@ class _DoublyRobust(ShiftEstimator):
         self.learner_options = learner_options
         self.random_state = random_state
 
-    def _read_training(self, X: Any, y: Any, X_target: Any, *row_weights: Any) -> tuple[Samples, list[Any] | None]:
-        """Also gives the steps of a scikit-learn learner that are left once the table is numbers."""
+    def _read_training(self, X: Any, y: Any, X_target: Any, *row_weights: Any) -> tuple[Samples, _Foreign | None]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self._encoders: list[Any] = []
-        steps = None
         self._raw_columns = column_names("X", X)
+        self._takes_raw = False
+        encoded, steps = X, None
         if hasattr(self.learner, "get_params"):
             steps = _foreign.split_steps(self.learner, is_classifier(self))
-            self._encoders, X, steps = _foreign.fit_encoders(steps, X, y)
-        samples = self._read_samples(X, None if X_target is None else self._encoded(X_target), *row_weights)
+            self._encoders, encoded, steps = _foreign.fit_encoders(steps, X, y)
+        samples = self._read_samples(encoded, None if X_target is None else self._encoded(X_target), *row_weights)
         check_consistent_length(samples.x, y)
         if self._encoders and self._raw_columns and self.encoder_:
             self.feature_names_in_ = np.array(self._raw_columns, object)
             self.n_features_in_ = len(self._raw_columns)
-        return samples, steps
+        if steps is None:
+            return samples, None
+        self._takes_raw = _foreign.takes_the_table(self.learner, X, y)
+        if self._takes_raw:
+            return samples, _Foreign(self.learner, (self._raw(X), None if X_target is None else self._raw(X_target)))
+        estimator = _foreign.on_numbers(steps, column_names("X", samples.x))
+        return samples, _Foreign(estimator, (np.asarray(samples.x), samples.x_target))
+
+    def _raw(self, X: Any) -> Any:
+        """The caller's table, with the source's columns in their order, in a form that rows can be taken from."""
+        if self._raw_columns is None:
+            return X if hasattr(X, "shape") else np.asarray(X)
+        if column_names("X", X) is None or hasattr(type(X), "column_names"):
+            return as_pandas("X", X, self._raw_columns).infer_objects()
+        return align_columns("X", X, self._raw_columns)
 
     def _encoded(self, X: Any) -> Any:
         if not self._encoders:
@@ -93,8 +116,8 @@ class _DoublyRobust(ShiftEstimator):
         far = rows.new | ((rows.x < self._limits[0]) | (rows.x > self._limits[1])).any(axis=1)
         return np.where(far, 1e6 * self._calibration_weights.sum(), self.result_.weights.ratio(rows.x))
 
-    def _scores(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(self.result_.model(x), float)
+    def _scores(self, X: Any, rows: Encoded) -> np.ndarray:
+        return np.asarray(self.result_.model(self._raw(X) if self._takes_raw else rows.x), float)
 
     def _line(self) -> learners.LinearModel:
         check_is_fitted(self, "result_")
@@ -163,7 +186,7 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         """
         if isinstance(self.learner, str) and self.learner in ("logistic", "svm"):
             raise ValueError(f"learner is {self.learner!r}, a classifier. Use DoublyRobustClassifier.")
-        samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
+        samples, foreign = self._read_training(X, y, X_target, sample_weight, target_weight)
         labels = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         learner = self.learner
         options = {}
@@ -175,9 +198,9 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         )
         self._label_offset = 0 if whole else far_offset(labels, samples.sample_weight)
         labels = labels - self._label_offset
-        if steps is not None:
-            learner = _foreign.ForeignLearner(steps, samples, self._label_offset)
-            options = _foreign.OPTIONS
+        if foreign is not None:
+            learner = _foreign.ForeignLearner(foreign.estimator, self._label_offset)
+            options = _foreign.OPTIONS | {"learner_rows": foreign.tables}
         squeezed = labels[:, 0] if labels.shape[1:] == (1,) else labels
         scores, rows = self._fit(samples, squeezed, learner, groups=groups, **options)
         held_out = self._as_labels(scores).reshape(-1, *labels.shape[1:])
@@ -202,11 +225,11 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     def _as_labels(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(scores) if losses.of_model(self.result_.model).logarithmic else scores
 
-    def _predict(self, x: np.ndarray) -> np.ndarray:
-        return self._as_labels(self._scores(x)).reshape(len(x), *self._residuals.shape[1:]) + self._label_offset
+    def _predict(self, X: Any, rows: Encoded) -> np.ndarray:
+        return self._as_labels(self._scores(X, rows)).reshape(-1, *self._residuals.shape[1:]) + self._label_offset
 
     def predict(self, X: Rows) -> np.ndarray:
-        return self._predict(self._read(X).x)
+        return self._predict(X, self._read(X))
 
     def predict_interval(self, X: Rows, alpha: float = 0.1) -> np.ndarray:
         """Limits, on a last axis of two, that hold a target row's label with chance about 1 − alpha.
@@ -216,7 +239,7 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
         least label, nor beyond a label's two values if it has only two.
         """
         rows = self._read(X)
-        predictions = self._predict(rows.x)
+        predictions = self._predict(X, rows)
         weights, ratio = self._calibration_weights, self._new_weights(rows)
         outputs = (table.reshape(len(table), -1).T for table in (predictions, self._residuals))
         half_widths = [
@@ -264,14 +287,14 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         """
         if not hasattr(self.learner, "get_params") and not is_module(self.learner):
             choice("learner", self.learner, dict.fromkeys(("auto", "logistic", "svm", "mlp")))
-        samples, steps = self._read_training(X, y, X_target, sample_weight, target_weight)
+        samples, foreign = self._read_training(X, y, X_target, sample_weight, target_weight)
         self.classes_, codes = read_classes(y)
         learner = self.learner
         options = {}
-        margins = learner == "svm" if steps is None else not hasattr(steps[-1], "predict_proba")
-        if steps is not None:
-            learner = _foreign.ForeignLearner(steps, samples, labels=self.classes_)
-            options = _foreign.OPTIONS | {"loss": "error" if margins else "log"}
+        margins = learner == "svm" if foreign is None else not hasattr(foreign.estimator, "predict_proba")
+        if foreign is not None:
+            learner = _foreign.ForeignLearner(foreign.estimator, labels=self.classes_)
+            options = _foreign.OPTIONS | {"loss": "error" if margins else "log", "learner_rows": foreign.tables}
         scores, rows = self._fit(samples, codes, learner, groups=groups, classes=len(self.classes_), **options)
         # Margins aren't logits, so they get the scale s that maximises Σ wᵢ log softmax(s fᵢ)[yᵢ] on held-out rows.
         scales = np.geomspace(0.1, 10, 41) if margins else np.ones(1)
@@ -294,7 +317,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         return softmax(self._logit_scale * two_columns(scores), axis=1)
 
     def decision_function(self, X: Rows) -> np.ndarray:
-        return self._scores(self._read(X).x)
+        return self._scores(X, self._read(X))
 
     def predict_proba(self, X: Rows) -> np.ndarray:
         return self._probabilities(self.decision_function(X))
@@ -309,7 +332,7 @@ class DoublyRobustClassifier(ClassifierMixin, _DoublyRobust):
         That is so for the rows of each class, however rare. With `per_class=False` it is so only on average.
         """
         rows = self._read(X)
-        new_probabilities = self._probabilities(self._scores(rows.x))
+        new_probabilities = self._probabilities(self._scores(X, rows))
         new_weights = self._new_weights(rows)
         probabilities, codes = self._calibration
         kept = conformal.sets(
