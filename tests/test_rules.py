@@ -111,3 +111,10 @@ def test_a_risk_holds_a_small_targets_measured_loss():
         return np.mean((result.risk.lower <= measured) & (measured <= result.risk.upper))
 
     assert np.mean([coverage(seed) for seed in range(8)]) >= 0.92
+
+
+def test_a_grouped_target_has_fewer_independent_rows():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(40), 20)
+    x, x_target = rng.normal(size=(2, 40, 4))[:, groups] + 0.1 * rng.normal(size=(2, 800, 4))
+    found = drjax.target_mean(x, 3 * x[:, 0] + rng.normal(size=800), x_target, groups=groups)
+    assert found.stderr == pytest.approx(3 * x_target[:, 0].std() / 40**0.5, rel=0.15)

@@ -1,6 +1,7 @@
 """The one call that does everything."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from drjax._fit.result import Fit, report
 from drjax._fit.samples import prepare_samples, read_folds, with_own_rows
 from drjax._fit.target_risk import risk_by_labels, risk_by_losses
 from drjax._fit.weighting import resolve_weights, uniform_weights
+from drjax._inputs.arrays import trim
 from drjax._inputs.checks import choice, normal_quantile
 from drjax._inputs.model import Inputs, OwnInputs
 from drjax._inputs.options import is_built_in
@@ -147,6 +149,9 @@ def fit(
     functions, reported = with_learner(
         report, trained, candidates, combined, source, preparation, origin, shifted, choices
     )
+    if nonlinear:
+        relevance = trim(outcome.model.basis.relevance, len(request.origin.coarse))
+        reported = replace(reported[0], relevance=relevance), reported[1]
     functions, risks, reported = pair.checks.void((functions, risks, reported))
     features = None if features is None else bind(features)
     inputs: Any = Inputs(

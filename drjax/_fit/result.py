@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from drjax import losses
-from drjax._base.pytrees import pytree, static
+from drjax._base.pytrees import optional, pytree, static
 from drjax._base.results import Info, Risk, Weights
 from drjax._fit.aggregation import row_losses
 from drjax._fit.candidates import Candidates
@@ -21,6 +21,8 @@ from drjax._inputs.tables import Columns
 from drjax._preprocessing.labelled import Preparation, Source
 from drjax._preprocessing.overlap import NO_OVERLAP
 from drjax.diagnostics import Diagnostics, diagnose, name_columns
+
+_LISTED_COLUMNS = 5
 
 
 @pytree
@@ -40,6 +42,7 @@ class Selection:
         corrected: False if there was no target to correct for.
         rule: "evidence", "reweighting" or "paper".
         nonlinear: Whether the learner was "auto".
+        relevance: For "auto", each column's weight in the outcome model's kernels. They sum to 1.
     """
 
     shares: Array
@@ -55,6 +58,7 @@ class Selection:
     corrected: Array
     rule: str = static()
     nonlinear: bool = static()
+    relevance: Array = optional()
 
 
 @pytree
@@ -179,10 +183,21 @@ def _reason(chosen: Selection) -> str:
     )
 
 
+def _most_relevant(fit: Fit) -> list[str]:
+    if fit.selection.relevance is None:
+        return []
+    relevance = np.asarray(fit.selection.relevance)
+    names = (
+        fit.columns if fit.columns and fit.model.inputs.features is None else [f"x{j}" for j in range(len(relevance))]
+    )
+    largest = (f"{names[column]} {relevance[column]:.0%}" for column in np.argsort(-relevance)[:_LISTED_COLUMNS])
+    return [f"Most relevant to the outcome model: {', '.join(largest)}."]
+
+
 def describe(fit: Fit, choice: str, diagnostics: Diagnostics | None) -> str:
     risk, loss = fit.risk, losses.of_model(fit.model).title
     expected = (
         f"Expected {loss} on the target: {risk.value:.4g} (interval {risk.lower:.4g} to {risk.upper:.4g}). "
         f"On the source it is {fit.source_risk:.4g}."
     )
-    return "\n".join([choice, expected, *([] if diagnostics is None else [str(diagnostics)])])
+    return "\n".join([choice, *_most_relevant(fit), expected, *([] if diagnostics is None else [str(diagnostics)])])

@@ -190,7 +190,7 @@ class ForeignLearner:
         if problem not in self.fits:
             one_class = self.labels is not None and np.ptp(y) == 0
             estimator = DummyClassifier() if one_class else _tolerant_clone(self.estimator)
-            options = {weight_keyword(estimator): weights} if np.ptp(weights) > _EQUAL else {}
+            options: dict[Any, Any] = {weight_keyword(estimator): weights} if np.ptp(weights) > _EQUAL else {}
             with config_context(enable_metadata_routing=False):
                 estimator.fit(x, y if self.labels is None else self.labels[y.astype(int)], **options)
             self.fits[problem] = _Fitted([estimator], self.labels)

@@ -21,6 +21,7 @@ from drjax._base.arithmetic import safe_divide, safe_norm, safe_sqrt
 from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
 from drjax._base.results import Risk
+from drjax._base.sampling import Sample
 from drjax._outcome.fitting import FittedOutcome, predict_target
 from drjax._outcome.model import Moments
 from drjax._preprocessing.labelled import Source, Subsampled, truncated_weights
@@ -125,6 +126,17 @@ def label_noise_deviation(residuals: Array, weights: Array, estimate: Estimate, 
     return noise * safe_sqrt(1 - safe_divide(safe_norm(estimate.target_influence), noise) ** 2)
 
 
+def clustering_deviation(on_source: Array, rows: Sample, groups: Array, estimate: Estimate) -> Array:
+    """The target is taken to be grouped like the source, so its mean has the design effect that g has there.
+
+    This is what that adds to the deviation of independent rows.
+    """
+    influence = rows.weights * jnp.where(rows.mask, on_source - rows.weights @ jnp.where(rows.mask, on_source, 0), 0)
+    by_group = jax.ops.segment_sum(influence, groups, len(influence))
+    design_effect = safe_divide(safe_norm(by_group), safe_norm(influence)) ** 2
+    return safe_norm(estimate.target_influence) * safe_sqrt(design_effect - 1)
+
+
 def estimate_mean(question: Question, quantity: Quantity) -> tuple[Estimate, Array]:
     """The estimate under truncated weights, and the deviations, down and up, that its interval still lacks."""
     source, target, outcome = question.source, question.target, question.outcome
@@ -140,6 +152,8 @@ def estimate_mean(question: Question, quantity: Quantity) -> tuple[Estimate, Arr
         departure_deviations(question, imbalance),
         outside_deviations(question, quantity),
     ]
+    if source.rows.groups is not None:
+        deviations.append(clustering_deviation(on_source, source.rows, source.rows.groups, estimate))
     if quantity.is_score:
         deviations.append(label_noise_deviation(residuals, weights, estimate, target.rows.weights))
     return estimate, jax.vmap(safe_norm, 1)(jnp.stack(jnp.broadcast_arrays(*deviations)))

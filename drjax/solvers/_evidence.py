@@ -149,7 +149,7 @@ def maximize_shared_evidence(
     prior = prior._replace(strength=prior.strength / len(likelihood.y))
 
     def step(carry: tuple[Posterior, State], _: None) -> tuple[tuple[Posterior, State], None]:
-        _, (amplitudes, noise, scores) = carry
+        amplitudes, noise, scores = carry[1]
         slope, curvature = likelihood.derivatives(scores, noise)
         mean_curvature = curvature.mean(axis=0)
         shared = newton_step(zeros, zeros, weighted_gram(features, mean_curvature), prior.loadings @ amplitudes, noise)

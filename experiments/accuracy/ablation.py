@@ -108,6 +108,7 @@ REMOVALS = {
     "variance: departure": _no_term("departure_deviations", _RULES + "a_few_far_rows_may_follow_another_slope"),
     "variance: outside": _no_term("outside_deviations", _RULES + "rows_in_a_gap_may_have_other_labels"),
     "variance: label noise": _no_term("label_noise_deviation", _RULES + "a_risk_holds_a_small_targets_measured_loss"),
+    "variance: clustering": _no_term("clustering_deviation", _RULES + "a_grouped_target_has_fewer_independent_rows"),
     "variance: one more event": _no_term(
         "one_more_event",
         "tests/faults/test_rare_rows.py::test_no_events_give_wilsons_limit_and_a_count_is_never_negative",

@@ -98,3 +98,12 @@ def test_rows_of_no_weight_get_no_blame():
 def test_coefficients_have_a_row_for_each_of_several_classes():
     model = estimators.DoublyRobustClassifier().fit(X, np.digitize(Y, [0.5, 2]), X_target=TARGET)
     assert_allclose(TARGET @ model.coef_.T + model.intercept_, model.decision_function(TARGET), atol=1e-4)
+
+
+def test_autos_summary_names_the_relevant_columns():
+    source, target = (pd.DataFrame(rows, columns=["dose", "age", "noise", "more noise"]) for rows in (X, TARGET))
+    model = estimators.DoublyRobustRegressor("auto").fit(source, Y, X_target=target)
+    relevance = model.result_.selection.relevance
+    assert relevance.shape == (4,)
+    assert relevance[:2].sum() > 0.9
+    assert f"outcome model: dose {relevance[0]:.0%}, age {relevance[1]:.0%}" in model.summary()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
@@ -40,6 +41,16 @@ def test_the_kernel_svm_reaches_scikit_learns_objective():
     model = svm(X, SIGNS, W, 0.01, kernel="gaussian", bandwidth=1.0)
     own, centres = np.asarray(model.function.coef, float), model.function.centres
     assert objective(svm, model(X), own @ gram(centres, centres, 1.0) @ own, 0.01) == pytest.approx(expected, rel=1e-4)
+
+
+def test_many_classes_of_many_columns_reach_a_zero_gradient():
+    rng = np.random.default_rng(0)
+    y = rng.integers(60, size=500)
+    x = rng.normal(size=(60, 200))[y] + 3 * rng.normal(size=(500, 200))
+    model = learners.logistic(x, y, penalty=0.1, classes=60)  # 12,060 unknowns, whose Hessian would take 580 MB
+    errors = softmax(np.asarray(model(x), float), axis=1) - np.eye(60)[y]
+    assert_allclose(x.T @ errors / 500, -0.1 * model.coef, atol=1e-4)
+    assert_allclose(errors.mean(axis=0), 0, atol=1e-5)
 
 
 def test_multinomial_logistic_matches_scikit_learn():
