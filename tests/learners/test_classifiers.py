@@ -47,7 +47,7 @@ def test_many_classes_of_many_columns_reach_a_zero_gradient():
     rng = np.random.default_rng(0)
     y = rng.integers(60, size=500)
     x = rng.normal(size=(60, 200))[y] + 3 * rng.normal(size=(500, 200))
-    model = learners.logistic(x, y, penalty=0.1, classes=60)  # 12,060 unknowns, whose Hessian would take 580 MB
+    model = logistic(x, y, penalty=0.1, classes=60)  # 12,060 unknowns, whose Hessian would take 580 MB
     errors = softmax(np.asarray(model(x), float), axis=1) - np.eye(60)[y]
     assert_allclose(x.T @ errors / 500, -0.1 * model.coef, atol=1e-4)
     assert_allclose(errors.mean(axis=0), 0, atol=1e-5)

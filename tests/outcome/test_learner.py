@@ -49,7 +49,7 @@ def test_many_classes_get_calibrated_probabilities():
     x, slopes = rng.normal(size=(2, 600, 4)), 3 * rng.normal(size=(4, 3))
     y = (x[0] @ slopes + rng.gumbel(size=(600, 3))).argmax(axis=1)
     truth = jax.nn.log_softmax(x[1] @ slopes)
-    found = drjax.learners.outcome(x[0], y, classes=3)(x[1])
+    found = outcome(x[0], y, classes=3)(x[1])
     divergences = [
         (np.exp(truth) * (truth - jax.nn.log_softmax(scale * found))).sum(1).mean() for scale in (0.7, 1, 1.4)
     ]
