@@ -79,7 +79,7 @@ class Outcome:
     curved_variance: Float[Array, " outputs"]
     classes: int | None = static()
     shape: tuple[int, ...] = static()
-    sharpness: Array | float = 1.0
+    sharpness: Array = optional()
     ceiling: Array = optional()
 
     @property
@@ -128,7 +128,8 @@ class Outcome:
             excess = jnp.maximum(latent - self.ceiling - _LOG_REACH, 0)
             latent = jnp.minimum(latent, self.ceiling + _LOG_REACH) + jnp.log1p(excess)
         if self.classes and self.classes > 2:
-            latent = jax.nn.log_softmax(self.sharpness * jax.nn.log_sigmoid(latent))
+            latent = jax.nn.log_sigmoid(latent)
+            latent = jax.nn.log_softmax(latent if self.sharpness is None else self.sharpness * latent)
         return self.labels.restore(latent.reshape(latent.shape[0], *self.shape))
 
     def predictions(self, x: Array, latent: Float[Array, "rows outputs"]) -> Array:
