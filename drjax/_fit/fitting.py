@@ -24,7 +24,7 @@ from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import column_names
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
-from drjax._outcome.fitting import fit_outcome
+from drjax._outcome.fitting import CENTRES, fit_outcome
 from drjax._preprocessing.pair import Pair
 from drjax.folds import FOLDS
 from drjax.inference._expectation import Question
@@ -130,7 +130,14 @@ def fit(
     # Cross-fit the candidates and the outcome model. Then aggregate them, and impute.
     candidates = with_learner(fit_candidates, trained, learners_source, labels, pair.key, folds=folding.number)
     counts = trained.loss.logarithmic
-    outcome = fit_outcome(source, trained.classes, counts=counts, folds=folding.held_together, all_rows=nonlinear)
+    outcome = fit_outcome(
+        source,
+        trained.classes,
+        counts=counts,
+        folds=folding.held_together,
+        all_rows=nonlinear,
+        centres=None if nonlinear else CENTRES,
+    )
     question = Question.of(source, target, outcome, overlap, quantile)
     choices = Choices(folding.number, selection, nonlinear, np.bool_(not no_target))
     combined, on_target = with_learner(

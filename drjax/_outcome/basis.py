@@ -23,10 +23,11 @@ from drjax.solvers._linalg import add_diagonal, regular_whitener
 PARTS = ("line", "whitened line", "additive", "joint", "constant")
 _LENGTH = 2.0  # of both kernels, in standard deviations
 _JITTER = 1e-3
+ROWS_PER_CENTRE = 8
 
 
-def kernels(z: Array, centres: Array, relevance: Array) -> Float[Array, "2 rows centres"]:
-    """The additive and the joint kernel."""
+def kernels(z: Array, centres: Array, relevance: Array, few: int) -> tuple[Array, Array]:
+    """The additive kernel at the first `few` centres, which are enough for one column; and the joint one at all."""
 
     def add_column(total: Array, column: tuple[Array, Array, Array]) -> tuple[Array, None]:
         cells, centre_cells, weight = column
@@ -36,11 +37,11 @@ def kernels(z: Array, centres: Array, relevance: Array) -> Float[Array, "2 rows 
 
         return either(weight != 0, with_column, lambda: total), None  # constant columns and padding have no relevance
 
-    zeros = jnp.zeros((z.shape[0], len(centres)), z.dtype)
-    additive, _ = lax.scan(add_column, zeros, (z.T, centres.T, relevance))
+    zeros = jnp.zeros((z.shape[0], few), z.dtype)
+    additive, _ = lax.scan(add_column, zeros, (z.T, centres[:few].T, relevance))
     metric = safe_sqrt(relevance) / _LENGTH
     distances = jnp.sqrt(squared_distances(z * metric, centres * metric) + 1e-12)
-    return jnp.stack([additive, matern_profile(distances)])
+    return additive, matern_profile(distances)
 
 
 def choose_centres(rows: Sample, count: int) -> Sample:
@@ -62,6 +63,14 @@ def choose_centres(rows: Sample, count: int) -> Sample:
     return Sample(take(rows.x, chosen), safe_divide(new.astype(z.dtype), new.sum(dtype=z.dtype)), chosen)
 
 
+def add_centres(centres: Sample, rows: Sample, count: int) -> Sample:
+    """Up to that `count` in all, and one for every few `rows`: the next of those, which are evenly spread."""
+    position = np.arange(len(centres.x), count)
+    counted = rows.mask[position] & (position < rows.mask.sum() / ROWS_PER_CENTRE)
+    kept = jnp.concatenate([centres.mask, counted]).astype(rows.x.dtype)
+    return Sample(jnp.concatenate([centres.x, rows.x[position]]), kept / kept.sum())
+
+
 @pytree
 class Basis:
     """A map from standardised rows to their features: the line's, the two kernels', and a constant.
@@ -76,34 +85,43 @@ class Basis:
     relevance: Float[Array, " columns"]
     axes: Float[Array, "columns axes"]
     centres: Float[Array, "centres columns"]
-    whiteners: Float[Array, "2 centres centres"]
+    whiteners: tuple[Float[Array, "few few"], Float[Array, "centres centres"]]
 
-    def kernels(self, x: Array) -> Float[Array, "2 rows centres"]:
-        return kernels(jnp.minimum(jnp.maximum(x, -self.limit), self.limit), self.centres, self.relevance)
+    def kernels(self, x: Array) -> tuple[Array, Array]:
+        z = jnp.minimum(jnp.maximum(x, -self.limit), self.limit)
+        return kernels(z, self.centres, self.relevance, len(self.whiteners[0]))
 
     def __call__(self, x: Array) -> Float[Array, "rows features"]:
-        additive, joint = self.kernels(x) @ self.whiteners
+        additive, joint = map(jnp.matmul, self.kernels(x), self.whiteners, strict=True)
         return jnp.concatenate([x @ self.axes, additive, joint, jnp.ones_like(x[:, :1])], axis=1)
 
     def split(self, features: Array) -> list[Array]:
         """Along the last axis: the line's, the additive kernel's, the joint kernel's, and the constant."""
-        return jnp.split(features, np.cumsum([self.axes.shape[1], len(self.centres), len(self.centres)]), axis=-1)
+        return jnp.split(features, np.cumsum([self.axes.shape[1], *map(len, self.whiteners)]), axis=-1)
 
     def combine(self, x: Array, coef: Float[Array, "outputs features"]) -> Float[Array, "rows outputs"]:
         """`self(x) @ coef.T`, without forming the features."""
-        line, additive, joint, constant = self.split(coef)
-        duals = self.whiteners @ jnp.stack([additive.T, joint.T])
-        return x @ (self.axes @ line.T) + (self.kernels(x) @ duals).sum(axis=0) + constant.T
+        line, *curves, constant = self.split(coef)
+        parts = zip(self.kernels(x), self.whiteners, curves, strict=True)
+        additive, joint = (kernel @ (whitener @ curve.T) for kernel, whitener, curve in parts)
+        return x @ (self.axes @ line.T) + additive + joint + constant.T
 
 
-def build_basis(rows: Sample, limit: Array, centres: Sample, relevance: Array, even: Array) -> tuple[Basis, Array]:
+def build_basis(
+    rows: Sample, limit: Array, centres: Sample, relevance: Array, even: Array, few: int
+) -> tuple[Basis, Array]:
     """The basis, and the loadings of the prior's `PARTS` on its features.
 
     The line's relevances are halfway to the `even` ones, since a line can afford more columns than a kernel.
     """
     kept = centres.mask.astype(rows.x.dtype)
-    grams = kernels(centres.x, centres.x, relevance) * kept * kept[:, None]
-    whiteners = lax.map(lambda gram: regular_whitener(add_diagonal(gram, _JITTER)), grams) * kept
+
+    def whitener(gram: Array) -> Array:
+        size = gram.shape[1]
+        return regular_whitener(add_diagonal(gram[:size] * kept[:size] * kept[:size, None], _JITTER)) * kept[:size]
+
+    additive, joint = kernels(centres.x, centres.x, relevance, few)
+    whiteners = whitener(additive), whitener(joint)
 
     scale = safe_sqrt((relevance + even) / 2)
     axes = principal_axes(rows.x * scale, rows.weights)
@@ -111,6 +129,6 @@ def build_basis(rows: Sample, limit: Array, centres: Sample, relevance: Array, e
     whitened = resolved(rows.x * scale, axes, rows.weights).astype(kept.dtype)
     whitened = safe_divide(whitened, variances * whitened.sum())
 
-    sizes = len(variances), 0, len(kept), len(kept), 1
+    sizes = len(variances), 0, few, len(kept), 1
     loadings = jnp.asarray(np.repeat(np.eye(len(PARTS)), sizes, axis=0), kept.dtype).at[: sizes[0], 1].set(whitened)
     return Basis(limit, relevance, scale[:, None] * axes, centres.x, whiteners), loadings

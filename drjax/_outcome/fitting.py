@@ -1,5 +1,6 @@
 """Fitting the outcome model: its settings on a subsample, and then its coefficients on any number of rows."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from drjax._base.programs import run
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
 from drjax._base.scaling import Labels
-from drjax._outcome.basis import Basis, build_basis, choose_centres
+from drjax._outcome.basis import ROWS_PER_CENTRE, Basis, add_centres, build_basis, choose_centres
 from drjax._outcome.model import Moments, Outcome, line_deviation, missed_variance
 from drjax._preprocessing.labelled import Source, Subsampled
 from drjax.solvers._evidence import (
@@ -33,6 +34,8 @@ from drjax.solvers._evidence import (
 from drjax.solvers._linalg import solve_positive, weighted_gram
 
 CENTRES = 128
+_MOST_CENTRES = 1024  # over all outputs
+_WORK = 1 << 37  # rows × centres², which bounds the time of a pass over a very long table
 _ROUNDS, _STEPS = 4, 3
 _LEVELLING = 8
 _SHARPNESSES = np.geomspace(0.5, 4, 31)
@@ -164,7 +167,13 @@ def _sharpness(held_out: Float[Array, "rows classes"], likelihood: Likelihood) -
 
 
 def _fit_subsample(
-    source: Source, leading: Array, classes: int | None, counts: bool, folds: int | None, centres: int
+    source: Source,
+    leading: Array,
+    classes: int | None,
+    counts: bool,
+    folds: int | None,
+    centres: int,
+    most_centres: int,
 ) -> tuple[Outcome, Moments]:
     """Each round maximises the evidence, and then sets each column's relevance by how steep the fit is along it.
 
@@ -174,18 +183,20 @@ def _fit_subsample(
     rows = replace(source.subsample, x=source.scaler(source.subsample.x))
     limit = source.scaler.limit
     likelihood = _likelihood(source, source.subsample, classes, counts)
-    points = choose_centres(replace(rows, x=jnp.clip(rows.x, -limit, limit)), centres)
+    winsorized = replace(rows, x=jnp.clip(rows.x, -limit, limit))
+    points = choose_centres(winsorized, centres)
     low = rows.x.min(axis=0)
     high = rows.x.max(axis=0)
     varies = (high > low).astype(low.dtype)
     even = normalized(normalized(varies) + normalized(varies * leading))
     trust = rows.size / (rows.size + varies.sum())
     many_classes = classes is not None and classes > 2
+    fit = _fit_together if many_classes else _fit_each
 
     def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Basis, Posterior, Array]]:
         relevance, state = carry
-        basis, loadings = build_basis(rows, limit, points, relevance, even)
-        posterior, state = (_fit_together if many_classes else _fit_each)(basis(rows.x), likelihood, loadings, state)
+        basis, loadings = build_basis(rows, limit, points, relevance, even, len(points.x))
+        posterior, state = fit(basis(rows.x), likelihood, loadings, state)
         squared_slopes = varies * _squared_slopes(basis, posterior, state.amplitudes[:, 0], points)
         relevance = trust * normalized(safe_sqrt(squared_slopes.sum(axis=0)) + 1e-6 * even) + (1 - trust) * even
         return (relevance, state), (basis, posterior, squared_slopes)
@@ -193,9 +204,15 @@ def _fit_subsample(
     ones = jnp.ones_like(likelihood.y[:, 0])
     amplitudes = ones[:, None] * np.array([1, 1e-2, 0.5, 0.5, FLAT], ones.dtype)
     start = State(amplitudes, ones if classes or counts else ones / 4, jnp.zeros_like(likelihood.y))
-    basis, posterior, squared_slopes = take(lax.scan(one_round, (even, start), length=_ROUNDS)[1], _ROUNDS - 1)
+    (_, state), rounds = lax.scan(one_round, (even, start), length=_ROUNDS)
+    basis, posterior, squared_slopes = take(rounds, _ROUNDS - 1)
 
+    if most_centres > centres:
+        more_points = add_centres(points, winsorized, most_centres)
+        basis, loadings = build_basis(rows, limit, more_points, basis.relevance, even, len(points.x))
     features = basis(rows.x)
+    if most_centres > centres:
+        posterior, _ = fit(features, likelihood, loadings, state)
     if many_classes:
         posterior = _each_classes_posterior(features, likelihood, posterior)
     held = None if folds is None else rows.fold == jnp.arange(folds)[:, None]
@@ -275,7 +292,7 @@ def fit_outcome(
     folds: int | None = None,
     all_rows: bool = True,
     leading: int = 0,
-    centres: int = CENTRES,
+    centres: int | None = CENTRES,
 ) -> FittedOutcome:
     """The model of the source's labels.
 
@@ -284,11 +301,23 @@ def fit_outcome(
         folds: Hold rows out by the fold, as groups demand, and not one by one.
         all_rows: False leaves the coefficients as the subsample gives them, which is quicker for a long table.
         leading: So many first columns start with half of all the relevance.
+        centres: None lets the joint kernel's grow with the rows, once the settings are chosen on the usual number.
     """
     only_subsample = replace(source, rows=source.subsample)
     favoured = np.arange(source.rows.x.shape[1]) < leading
+    outputs = classes if classes and classes > 2 else math.prod(source.rows.y.shape[1:])
+    rows = len(source.rows.x)
+    affordable = min(rows // ROWS_PER_CENTRE, min(_MOST_CENTRES, math.isqrt(_WORK // rows)) // outputs)
+    few, most = (centres, centres) if centres else (CENTRES, max(affordable, CENTRES))
     model, held_out = run(
-        _fit_subsample, only_subsample, favoured, classes=classes, counts=counts, folds=folds, centres=centres
+        _fit_subsample,
+        only_subsample,
+        favoured,
+        classes=classes,
+        counts=counts,
+        folds=folds,
+        centres=few,
+        most_centres=most,
     )
     if not source.is_long:
         return FittedOutcome(model, *held_out)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_array, check_consistent_length
@@ -13,15 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from drjax import conformal, learners, losses
 from drjax._fit.fitting import fit
-from drjax._fit.result import describe
+from drjax._fit.result import Fit, describe
+from drjax._fit.samples import read_folds
+from drjax._fit.weighting import resolve_weights
 from drjax._inputs.checks import choice
 from drjax._inputs.tables import align_columns, column_names
 from drjax._networks.adapters import is_module
-from drjax.estimators import _foreign
+from drjax._preprocessing.pair import Pair
+from drjax.estimators import _foreign, _stacking
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded, as_pandas
 from drjax.estimators._labels import far_offset, read_classes, two_columns
 from drjax.estimators._noise import NoiseScale
+from drjax.folds import FOLDS
 from drjax.inference._intervals import label_range
 from drjax.typing import Labels, Learner, Network, RandomState, Rows, Scalar, Vector, WeightEstimator
 
@@ -94,11 +99,35 @@ class _DoublyRobust(ShiftEstimator):
         check_is_fitted(self, "weights_")
         return super()._read(self._encoded(X))
 
+    def _fit_stacked(self, samples: Samples, y: np.ndarray, options: dict[str, Any]) -> Fit | None:
+        """`auto` with a column from boosted trees, for a long table with one score to a row. Otherwise None."""
+        x, x_target, sample_weight, target_weight, _ = samples
+        if len(x) < _stacking.LEAST_ROWS or y.ndim > 1 or options.get("classes", 2) > 2 or "features" in options:
+            return None
+        counts = losses.get(options.get("loss") or "squared").logarithmic
+        loss = "log" if "classes" in options else "poisson" if counts else "squared_error"
+        found = _stacking.stack(np.asarray(x), y, sample_weight, options["groups"], loss)
+        if found is None:
+            return None
+        stacked, source = found
+        columns = column_names("X", x)
+        names = pd.Index([_stacking.NAME, *(columns or (f"x{column}" for column in range(x.shape[1])))], object)
+        target, weights = None, self.weights
+        if x_target is not None:
+            # The shift is that of the caller's columns: the trees score the two samples in slightly different ways.
+            pair = Pair.labelled(x, x_target, None, None, sample_weight, target_weight, self._key(), None)
+            read_folds(pair, FOLDS, options["groups"])
+            target, weights = stacked(x_target), resolve_weights(pair, weights, self._key())[0]
+        result = fit(pd.DataFrame(source, columns=names), y, target, "auto", weights, self._key(), **options)
+        return _stacking.for_plain_rows(result, stacked, columns)
+
     def _fit(self, samples: Samples, y: np.ndarray, learner: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """Gives the held-out scores, and the rows that they belong to."""
         x, x_target, sample_weight, target_weight, partly_new = samples
         options |= {"selection": self.selection, "sample_weight": sample_weight, "target_weight": target_weight}
-        result = fit(x, y, x_target, learner, self.weights, self._key(), **(options | (self.learner_options or {})))
+        options |= self.learner_options or {}
+        result = self._fit_stacked(samples, y, options) if isinstance(learner, str) and learner == "auto" else None
+        result = result or fit(x, y, x_target, learner, self.weights, self._key(), **options)
         self._keep_weights(samples, result.weights)
         risk = jax.tree.map(float, result.risk)
         self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk

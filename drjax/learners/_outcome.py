@@ -88,7 +88,7 @@ def fit_in_place(
     key: Array,
     classes: int | None,
     folds: int | None = None,
-    centres: int = CENTRES,
+    centres: int | None = CENTRES,
     shrinkage: Array | float = 1.0,
     counts: bool = False,
 ) -> tuple[Outcome, Array]:
@@ -117,7 +117,7 @@ def outcome(
     classes: int | None = None,
     loss: str | None = None,
     groups: Vector | None = None,
-    centres: int = CENTRES,
+    centres: int | None = None,
     key: Key | None = None,
 ) -> OutcomeModel:
     """A Gaussian process of the labels with nothing to tune: a line, plus an additive and a joint Matérn kernel.
@@ -134,7 +134,8 @@ def outcome(
         loss: "poisson" for counts and other amounts that are never negative. The scores are then the logarithms of
             their means, and `noise` is the variance over the mean.
         groups: One label per row. `held_out` then comes from five folds that keep each group together.
-        centres: The number of rows that the kernels are built on.
+        centres: The number of rows that the kernels are built on. By default it is 128, and past 1,024 rows the joint
+            kernel gets one for every 8 rows, up to 1,024 centres over all outputs.
 
     >>> x = np.linspace(-2, 2, 200)
     >>> model = outcome(x, x**2 + 0.1 * np.cos(1000 * x))
@@ -174,7 +175,12 @@ def outcome(
         folds = min(FOLDS, most)
         given = replace(given, groups=pad(codes, size), fold=pad(fold_groups(codes, table, key, folds), size))
     function, held_out = fit_in_place(
-        *checks.place((given, key)), classes, folds, check_rank(centres, "centres"), shrinkage, counts
+        *checks.place((given, key)),
+        classes,
+        folds,
+        None if centres is None else check_rank(centres, "centres"),
+        shrinkage,
+        counts,
     )
     info, scaler = run(_status, function)
     held_out = trim(held_out, rows)

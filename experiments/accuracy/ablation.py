@@ -39,8 +39,8 @@ def _no_copies(*rows: Any) -> tuple[Any, Any]:
     return order, jnp.arange(len(first), dtype=first.dtype)
 
 
-def _even_relevance(rows: Any, limit: Any, centres: Any, _: Any, even: Any) -> Any:
-    return build_basis(rows, limit, centres, even, even)
+def _even_relevance(rows: Any, limit: Any, centres: Any, _: Any, even: Any, few: int) -> Any:
+    return build_basis(rows, limit, centres, even, even, few)
 
 
 def _untruncated(rows: Any, _: Any) -> Any:
