@@ -156,7 +156,7 @@ def fit(
     functions, reported = with_learner(
         report, trained, candidates, combined, source, preparation, origin, shifted, choices
     )
-    if nonlinear:
+    if nonlinear and features is None:
         relevance = trim(outcome.model.basis.relevance, len(request.origin.coarse))
         reported = replace(reported[0], relevance=relevance), reported[1]
     functions, risks, reported = pair.checks.void((functions, risks, reported))

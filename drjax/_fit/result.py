@@ -42,7 +42,8 @@ class Selection:
         corrected: False if there was no target to correct for.
         rule: "evidence", "reweighting" or "paper".
         nonlinear: Whether the learner was "auto".
-        relevance: For "auto", each column's weight in the outcome model's kernels. They sum to 1.
+        relevance: For "auto", each column's weight in the outcome model's kernels. They sum to 1. It is None
+            with `features`.
     """
 
     shares: Array
@@ -187,9 +188,7 @@ def _most_relevant(fit: Fit) -> list[str]:
     if fit.selection.relevance is None:
         return []
     relevance = np.asarray(fit.selection.relevance)
-    names = (
-        fit.columns if fit.columns and fit.model.inputs.features is None else [f"x{j}" for j in range(len(relevance))]
-    )
+    names = fit.columns or [f"x{column}" for column in range(len(relevance))]
     largest = (f"{names[column]} {relevance[column]:.0%}" for column in np.argsort(-relevance)[:_LISTED_COLUMNS])
     return [f"Most relevant to the outcome model: {', '.join(largest)}."]
 

@@ -112,7 +112,8 @@ class _DoublyRobust(ShiftEstimator):
         stacked, source = found
         columns = column_names("X", x)
         names = pd.Index([_stacking.NAME, *(columns or (f"x{column}" for column in range(x.shape[1])))], object)
-        target, weights = None, self.weights
+        target = None
+        weights: Any = self.weights
         if x_target is not None:
             # The shift is that of the caller's columns: the trees score the two samples in slightly different ways.
             pair = Pair.labelled(x, x_target, None, None, sample_weight, target_weight, self._key(), None)
@@ -159,7 +160,8 @@ class _DoublyRobust(ShiftEstimator):
     def encoded_names_(self) -> np.ndarray:
         """The names of the columns that the model sees, and so of `coef_`'s. Text has one for each category."""
         check_is_fitted(self, "result_")
-        return np.array(self.result_.columns or [f"x{column}" for column in range(len(self._limits[0]))], object)
+        names = self.encoder_.names if self.encoder_ else [f"x{column}" for column in range(len(self._limits[0]))]
+        return np.array(names, object)
 
     def summary(self) -> str:
         """What was chosen, the expected error on the target, and the diagnostics, in your column names."""
@@ -171,7 +173,7 @@ class DoublyRobustRegressor(RegressorMixin, _DoublyRobust):
     """A regressor corrected for covariate shift by `drjax.fit`.
 
     Args:
-        learner: "auto" for the best predictions up to a few thousand rows, with
+        learner: "auto" for the best predictions, which from 5,000 rows also draws on boosted trees, with
             `learner_options={"loss": "poisson"}` for counts; "ridge", "glm", "kernel_ridge",
             "gaussian_process", "tree" or "mlp"; or any scikit-learn regressor whose `fit` takes `sample_weight`, or a
             `Pipeline` that ends in one, which is used as it is set. Under the Poisson loss, predictions are means, not

@@ -18,8 +18,15 @@ from drjax.folds import FOLDS
 
 LEAST_ROWS = 5000  # below which the outcome model does as well alone
 NAME = "boosted trees"
-_ROUNDS = 2000  # at most, as early stopping ends them
-_STOPPING_PARTS = 10  # of which one is kept for that
+# Half of the columns at each split make the folds' trees differ, so that their mean gains more.
+_TREES: dict[str, Any] = {
+    "max_iter": 2000,
+    "early_stopping": True,
+    "n_iter_no_change": 30,
+    "max_features": 0.5,
+    "random_state": 0,
+}
+_STOPPING_PARTS = 10  # of which one is kept for early stopping
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +68,8 @@ def stack(
         training, checking = ~held & ~stopping & (weights > 0), ~held & stopping
         if not (held.any() and checking.any()) or len(np.unique(y[training])) < 2:
             return None
-        options: dict[str, Any] = {"max_iter": _ROUNDS, "early_stopping": True, "random_state": 0}
         trees = (
-            HistGradientBoostingClassifier(**options)
-            if loss == "log"
-            else HistGradientBoostingRegressor(loss, **options)
+            HistGradientBoostingClassifier(**_TREES) if loss == "log" else HistGradientBoostingRegressor(loss, **_TREES)
         )
         validation = {"X_val": x[checking], "y_val": y[checking], "sample_weight_val": weights[checking]}
         fitted.append(trees.fit(x[training], y[training], weights[training], **validation))
@@ -80,5 +84,5 @@ def for_plain_rows(result: Fit, stacked: Stacked, columns: Columns) -> Fit:
         inputs = replace(model.inputs, features=stacked, width=model.inputs.width - 1, columns=columns)
         return replace(model, inputs=inputs)
 
-    models = {name: adapted(getattr(result, name)) for name in ("model", "unweighted", "weighted")}
+    models: dict[str, Any] = {name: adapted(getattr(result, name)) for name in ("model", "unweighted", "weighted")}
     return replace(result, **models)

@@ -55,9 +55,9 @@ def run_trial(table: Table, trial: int) -> dict[str, Any]:
     classes = table.kind == "class"
     boosting = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
     ours = drjax.estimators.DoublyRobustClassifier if classes else drjax.estimators.DoublyRobustRegressor
-    results = {"rows": len(x) + len(x_test)}
+    results: dict[str, Any] = {"rows": len(x) + len(x_test)}
     for name, model in (
-        ("boosting", boosting(max_iter=2000, early_stopping=True, random_state=0)),
+        ("boosting", boosting(max_iter=2000, early_stopping=True, n_iter_no_change=30, random_state=0)),
         ("auto", ours("auto")),
     ):
         start = time.perf_counter()

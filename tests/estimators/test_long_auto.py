@@ -1,0 +1,58 @@
+"""`auto` on a long table: more centres, and a column from boosted trees."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import drjax
+from drjax.estimators import DoublyRobustRegressor, _stacking
+
+RNG = np.random.default_rng(0)
+X, TARGET = RNG.normal(size=(2, 2000, 4))
+NOISE = RNG.normal(size=2000)
+
+
+def test_the_centres_grow_with_the_rows():
+    def truth(x):
+        return np.sin(2 * x[:, 0] + 2 * x[:, 1]) * np.cos(2 * x[:, 2])
+
+    grown, fixed = (drjax.learners.outcome(X, truth(X) + 0.1 * NOISE, centres=centres) for centres in (None, 128))
+    errors = [np.mean((model(TARGET) - truth(TARGET)) ** 2) for model in (grown, fixed)]
+    assert errors[0] < 0.8 * errors[1]
+
+
+def test_trees_add_the_steps_that_kernels_miss_and_the_risk_holds(monkeypatch):
+    def truth(x):
+        return 2.0 * (np.floor(3 * x[:, 0]) % 2) + x[:, 1]
+
+    y, target = truth(X) + 0.3 * NOISE, TARGET * [0.7, 1, 1, 1]
+    source, frame = (pd.DataFrame(rows, columns=list("abcd")) for rows in (X, target))
+    alone = DoublyRobustRegressor("auto").fit(source, y, X_target=frame)
+    monkeypatch.setattr(_stacking, "LEAST_ROWS", 2000)
+    model = DoublyRobustRegressor("auto").fit(source, y, X_target=frame)
+    boosting = HistGradientBoostingRegressor(early_stopping=True, random_state=0).fit(source, y)
+    error, *others = (0.09 + np.mean((fit.predict(frame) - truth(target)) ** 2) for fit in (model, alone, boosting))
+    assert error < min(0.8 * others[0], others[1])
+    assert model.risk_.lower < error < model.risk_.upper
+    assert "outcome model: boosted trees" in model.summary()
+    assert list(model.encoded_names_) == list("abcd")
+    assert_allclose(model.weights_, alone.weights_, rtol=1e-4)
+    assert_allclose(pickle.loads(pickle.dumps(model)).result_.model(frame.iloc[:, ::-1]), model.predict(frame))
+    assert np.isfinite(model.predict_interval(frame[:5])).all()
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "log"])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_copies_and_groups_dont_leak_into_the_trees_scores(loss, grouped):
+    units = np.repeat(np.arange(200), 10)
+    x, y = X[units] + grouped * 1e-3 * TARGET, 1.0 * (NOISE[units] > 0)
+    _, source = _stacking.stack(x, y, None, units if grouped else None, loss)
+    assert abs(np.corrcoef(source[:, 0], y)[0, 1]) < 0.25
+
+
+def test_a_single_event_leaves_the_trees_out():
+    assert _stacking.stack(X, 1.0 * (np.arange(2000) == 0), None, None, "log") is None
