@@ -102,10 +102,10 @@ class _DoublyRobust(ShiftEstimator):
     def _fit_stacked(self, samples: Samples, y: np.ndarray, options: dict[str, Any]) -> Fit | None:
         """`auto` with a column from boosted trees, for a long table with one score to a row. Otherwise None."""
         x, x_target, sample_weight, target_weight, _ = samples
-        if len(x) < _stacking.LEAST_ROWS or y.ndim > 1 or options.get("classes", 2) > 2 or "features" in options:
+        loss: Any = losses.get(options.get("loss") or ("log" if "classes" in options else "squared")).name
+        one_score = y.ndim == 1 and options.get("classes", 2) == 2
+        if len(x) < _stacking.LEAST_ROWS or not one_score or loss not in _stacking.LOSSES or "features" in options:
             return None
-        counts = losses.get(options.get("loss") or "squared").logarithmic
-        loss = "log" if "classes" in options else "poisson" if counts else "squared_error"
         found = _stacking.stack(np.asarray(x), y, sample_weight, options["groups"], loss)
         if found is None:
             return None
@@ -120,6 +120,8 @@ class _DoublyRobust(ShiftEstimator):
             read_folds(pair, FOLDS, options["groups"])
             target, weights = stacked(x_target), resolve_weights(pair, weights, self._key())[0]
         result = fit(pd.DataFrame(source, columns=names), y, target, "auto", weights, self._key(), **options)
+        judged = (x, sample_weight) if x_target is None else (x_target, target_weight)
+        result = _stacking.with_risk_of_the_mean(result, stacked, np.asarray(judged[0]), judged[1])
         return _stacking.for_plain_rows(result, stacked, columns)
 
     def _fit(self, samples: Samples, y: np.ndarray, learner: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from drjax import losses
+from drjax._base.sampling import SUBSAMPLE_ROWS
 from drjax._fit.result import Fit
 from drjax._inputs.model import Model
 from drjax._inputs.tables import Columns
@@ -18,6 +20,7 @@ from drjax.folds import FOLDS
 
 LEAST_ROWS = 5000  # below which the outcome model does as well alone
 NAME = "boosted trees"
+LOSSES = "squared", "log", "poisson"
 # Half of the columns at each split make the folds' trees differ, so that their mean gains more.
 _TREES: dict[str, Any] = {
     "max_iter": 2000,
@@ -40,6 +43,12 @@ class Stacked:
         return np.c_[np.mean([_scores(trees, x) for trees in self.trees], axis=0), x]
 
 
+def _new_trees(loss: str) -> Any:
+    if loss == "log":
+        return HistGradientBoostingClassifier(**_TREES)
+    return HistGradientBoostingRegressor("poisson" if loss == "poisson" else "squared_error", **_TREES)
+
+
 def _scores(trees: Any, x: np.ndarray) -> np.ndarray:
     """On the scale of the outcome model's line."""
     if hasattr(trees, "decision_function"):
@@ -58,7 +67,7 @@ def stack(
 ) -> tuple[Stacked, np.ndarray] | None:
     """The map for new rows, and the source with its held-out scores. None if a fold leaves nothing to learn from.
 
-    `loss` is "log", "poisson" or "squared_error".
+    `loss` is one of the `LOSSES`.
     """
     weights = np.ones(len(x)) if weights is None else weights
     part, fold = np.divmod(_units(x, y, groups), FOLDS)
@@ -68,13 +77,32 @@ def stack(
         training, checking = ~held & ~stopping & (weights > 0), ~held & stopping
         if not (held.any() and checking.any()) or len(np.unique(y[training])) < 2:
             return None
-        trees = (
-            HistGradientBoostingClassifier(**_TREES) if loss == "log" else HistGradientBoostingRegressor(loss, **_TREES)
-        )
+        trees = _new_trees(loss)
         validation = {"X_val": x[checking], "y_val": y[checking], "sample_weight_val": weights[checking]}
         fitted.append(trees.fit(x[training], y[training], weights[training], **validation))
         held_out[held] = _scores(trees, x[held])
     return Stacked(fitted), np.c_[held_out, x]
+
+
+def with_risk_of_the_mean(result: Fit, stacked: Stacked, x: np.ndarray, weights: np.ndarray | None) -> Fit:
+    """The held-out losses are those of one fold's trees, and the mean of all five does better.
+
+    It gains the folds' disagreement, mean loss(y, fₖ) − loss(y, mean fₖ) (Krogh and Vedelsby 1995). Under these losses
+    that doesn't depend on y, so the target's rows `x` give it.
+    """
+    rows = np.flatnonzero(np.ones(len(x)) if weights is None else weights)
+    rows = rows[:: -(-len(rows) // SUBSAMPLE_ROWS)]
+    each = np.array([result.model(Stacked([trees])(x[rows])) for trees in stacked.trees], float)
+    mean = each.mean(axis=0)
+    loss = losses.of_model(result.model)
+    y = np.exp(mean) if loss.logarithmic else 1.0 * (mean > 0) if loss.of_classes else mean
+    disagreement = np.mean([loss(y, scores) for scores in each], axis=0) - loss(y, mean)
+    gain = np.average(disagreement, weights=None if weights is None else weights[rows])
+    value, lower, upper = (
+        np.maximum(limit - gain, 0) for limit in (result.risk.value, result.risk.lower, result.risk.upper)
+    )
+    risk = replace(result.risk, value=value, lower=lower, upper=upper)
+    return replace(result, risk=risk, source_risk=result.source_risk - gain)
 
 
 def for_plain_rows(result: Fit, stacked: Stacked, columns: Columns) -> Fit:

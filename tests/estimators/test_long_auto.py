@@ -45,7 +45,7 @@ def test_trees_add_the_steps_that_kernels_miss_and_the_risk_holds(monkeypatch):
     assert np.isfinite(model.predict_interval(frame[:5])).all()
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson", "log"])
+@pytest.mark.parametrize("loss", ["squared", "poisson", "log"])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_copies_and_groups_dont_leak_into_the_trees_scores(loss, grouped):
     units = np.repeat(np.arange(200), 10)
