@@ -37,6 +37,7 @@ experiments: .venv/benchmark
 	$(BIN)/python -m experiments.accuracy.ablation $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.questions $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.long_tables
+	$(BIN)/python -m experiments.accuracy.against_catboost $(DATA_OPTION)
 	$(BIN)/python -m experiments.accuracy.ratios
 	$(BIN)/python -m experiments.accuracy.calibration
 	$(BIN)/python -m experiments.papers.airfoil $(DATA_OPTION)
