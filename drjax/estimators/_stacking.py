@@ -7,6 +7,7 @@ didn't see it, so the outcome model learns how far to trust them, and what to ad
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -99,7 +100,7 @@ def with_risk_of_the_mean(result: Fit, stacked: Stacked, x: np.ndarray, weights:
     disagreement = np.mean([loss(y, scores) for scores in each], axis=0) - loss(y, mean)
     gain = np.average(disagreement, weights=None if weights is None else weights[rows])
     value, lower, upper = (
-        np.maximum(limit - gain, 0) for limit in (result.risk.value, result.risk.lower, result.risk.upper)
+        jnp.maximum(limit - gain, 0) for limit in (result.risk.value, result.risk.lower, result.risk.upper)
     )
     risk = replace(result.risk, value=value, lower=lower, upper=upper)
     return replace(result, risk=risk, source_risk=result.source_risk - gain)

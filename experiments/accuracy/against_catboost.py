@@ -36,7 +36,7 @@ def bagged_catboost(x: np.ndarray, y: np.ndarray, classes: bool) -> Callable[[np
 def run_trial(trial: protocols.Trial, classes: bool) -> dict[str, Any]:
     auto = trial.fit("auto", trial.weights(drjax.weights.auto), classes=2 if classes else None).model
     peer = bagged_catboost(trial.split.x, trial.split.y, classes)
-    return {"auto": trial.score(auto)[0], "CatBoost": trial.score(peer, auto.loss)[0]}
+    return {"auto": trial.score(auto)[0], "CatBoost": trial.score(peer, "log" if classes else "squared")[0]}
 
 
 def loss_ratio(arguments: argparse.Namespace, suite: str, name: str) -> float:
