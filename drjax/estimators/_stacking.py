@@ -19,7 +19,7 @@ from drjax._inputs.model import Model
 from drjax._inputs.tables import Columns
 from drjax.folds import FOLDS
 
-LEAST_ROWS = 5000  # below which the outcome model does as well alone
+LEAST_ROWS = 5000  # on shorter tables the trees would take most of the time, and the outcome model usually beats them
 NAME = "boosted trees"
 LOSSES = "squared", "log", "poisson"
 # Half of the columns at each split make the folds' trees differ, so that their mean gains more.
@@ -96,6 +96,7 @@ def with_risk_of_the_mean(result: Fit, stacked: Stacked, x: np.ndarray, weights:
     each = np.array([result.model(Stacked([trees])(x[rows])) for trees in stacked.trees], float)
     mean = each.mean(axis=0)
     loss = losses.of_model(result.model)
+    # Any label would do, and one near the prediction loses the fewest digits.
     y = np.exp(mean) if loss.logarithmic else 1.0 * (mean > 0) if loss.of_classes else mean
     disagreement = np.mean([loss(y, scores) for scores in each], axis=0) - loss(y, mean)
     gain = np.average(disagreement, weights=None if weights is None else weights[rows])
