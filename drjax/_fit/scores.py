@@ -33,16 +33,13 @@ def _at_label(y: Array, table: Array) -> Array:
 
 
 def _by_class(question: Question, on_source: Array, on_target: Array) -> Quantity:
-    def expectation(latent: Array, table: Array) -> Array:
-        return (class_probabilities(question.outcome.model.scores(latent)) * table).sum(axis=1)
-
     # Outside the support, the labels may have nothing to do with the model's scores.
     rows = question.source.rows
     values = _at_label(rows.y, on_source)
     frequencies = rows.weights @ (rows.y[:, None] == jnp.arange(on_source.shape[1]))
     change = rows.weights @ (on_source @ frequencies - values)
     outside = jnp.maximum(-change, 0), jnp.maximum(change, 0)
-    return Quantity(values, expectation, (on_source, on_target), outside, True)
+    return Quantity(values, question.outcome.model.mean_over_classes, (on_source, on_target), outside, True)
 
 
 def class_score(question: Question, tables: Tables, largest: Array) -> Risk:

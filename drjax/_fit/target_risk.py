@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
 from drjax._base.results import Risk
 from drjax._base.scaling import Labels, fit_labels
@@ -47,12 +48,24 @@ def risk_by_labels(
 ) -> tuple[Risk, Array]:
     """The target's risk and the source's, of a model with these scores. The outcome model gives the expected losses."""
     losses, unit = _losses(question.source, held_out, loss, labels)
+    outcome = question.outcome.model
+
+    def relative_loss(y: Array, scores: Array) -> Array:
+        return loss(labels.restore(y), labels.restore(scores)) / unit
 
     def expected_loss(latent: Array, scores: Array) -> Array:
-        return question.outcome.model.expected(lambda y: loss(labels.restore(y), labels.restore(scores)) / unit, latent)
+        return outcome.expected(lambda y: relative_loss(y, scores), latent)
+
+    def loss_for_each_class(scores: Array) -> Array:
+        return outcome.for_each_class(lambda y: relative_loss(y, scores), len(scores))
 
     outside = 0.0, _loss_of_a_constant(question.source, held_out, loss, labels) / unit
-    return _risk(question, Quantity(losses, expected_loss, (held_out, on_target), outside, True), loss, unit)
+    quantity = Quantity(losses, expected_loss, (held_out, on_target), outside, True)
+    if outcome.classes:
+        # The interval takes the expectation twice for each class, so these are found once, beforehand.
+        class_losses = map_blocks(loss_for_each_class, held_out), map_blocks(loss_for_each_class, on_target)
+        quantity = quantity._replace(expectation=outcome.mean_over_classes, covariates=class_losses)
+    return _risk(question, quantity, loss, unit)
 
 
 def _with_losses_for_labels(source: Source, held_out: Array, loss: Loss, labels: Labels) -> tuple[Source, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,8 +19,10 @@ from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
 from drjax._base.scaling import Labels
 from drjax._outcome.basis import ROWS_PER_CENTRE, Basis, add_centres, build_basis, choose_centres
-from drjax._outcome.model import Moments, Outcome, line_deviation, missed_variance
+from drjax._outcome.many_classes import held_out_classes, refit_classes, sharpness
+from drjax._outcome.model import Moments, Outcome, Posteriors, line_deviation, missed_variance
 from drjax._preprocessing.labelled import Source, Subsampled
+from drjax.folds import FOLDS
 from drjax.solvers._evidence import (
     FLAT,
     Likelihood,
@@ -28,17 +31,16 @@ from drjax.solvers._evidence import (
     State,
     leave_one_out,
     maximize_evidence,
-    maximize_shared_evidence,
     newton_step,
 )
 from drjax.solvers._linalg import solve_positive, weighted_gram
+from drjax.solvers._shared_evidence import SharedPosterior, maximize_shared_evidence
 
 CENTRES = 128
 _MOST_CENTRES = 1024  # over all outputs
 _WORK = 1 << 37  # rows × centres², which bounds the time of a pass over a very long table
 _ROUNDS, _STEPS = 4, 3
 _LEVELLING = 8
-_SHARPNESSES = np.geomspace(0.5, 4, 31)
 _PRIOR_COUNT = 0.5  # an amplitude's guess counts as this many coefficients
 
 
@@ -63,7 +65,7 @@ def _prior(loadings: Array, noise: Array) -> Prior:
     return Prior(loadings, 1.0, guess, jnp.asarray(count))
 
 
-def _squared_slopes(basis: Basis, posterior: Posterior, line_amplitude: Array, centres: Sample) -> Array:
+def _squared_slopes(basis: Basis, posterior: Posteriors, line_amplitude: Array, centres: Sample) -> Array:
     """For each output, the mean over the centres of (∂f/∂xⱼ)².
 
     The whitened line is left out, as its slopes along collinear columns are huge and cancel.
@@ -76,10 +78,13 @@ def _squared_slopes(basis: Basis, posterior: Posterior, line_amplitude: Array, c
         slopes = jax.grad(lambda x: inside.combine(x, coef[None]).sum())(centres.x)
         return centres.weights @ slopes**2
 
-    return lax.map(lambda output: of_output(*output), (posterior.coef, posterior.prior_variance, line_amplitude))
+    prior_variance = jnp.broadcast_to(posterior.prior_variance, posterior.coef.shape)
+    return jax.vmap(of_output)(posterior.coef, prior_variance, line_amplitude)
 
 
-def _curvature(basis: Basis, features: Array, posterior: Posterior, rows: Sample) -> tuple[Array, Array]:
+def _curvature(
+    basis: Basis, features: Array, rows: Sample, coef: Array, determined: Array, noise: Array
+) -> tuple[Array, Array]:
     """The variance of the fit that no line explains, less what noise would put there; and the slopes that it costs.
 
     The more the fit curves within the source, the less of its line is followed beyond it: (1 − c)⁸, if that variance is
@@ -87,13 +92,13 @@ def _curvature(basis: Basis, features: Array, posterior: Posterior, rows: Sample
     """
     line = basis.split(features)[0]
     line -= rows.weights @ line
-    fitted = features @ posterior.coef
+    fitted = features @ coef
     fitted -= rows.weights @ fitted
     best_line = line @ solve_positive(weighted_gram(line, rows.weights), (rows.weights * fitted) @ line)
-    by_chance = sum(part.sum() for part in basis.split(posterior.determined)[1:3]) * posterior.noise / rows.size
+    by_chance = sum(part.sum() for part in basis.split(determined)[1:3]) * noise / rows.size
     curved = jnp.maximum(rows.weights @ (fitted - best_line) ** 2 - by_chance, 0)
     followed = (1 - jnp.minimum(safe_divide(curved, rows.weights @ fitted**2), 1)) ** _LEVELLING
-    return curved, (1 - followed) * (basis.axes @ basis.split(posterior.coef)[0])
+    return curved, (1 - followed) * (basis.axes @ basis.split(coef)[0])
 
 
 def _mean_count(source: Source) -> Array:
@@ -133,37 +138,29 @@ def _fit_each(features: Array, likelihood: Likelihood, loadings: Array, state: S
     return lax.map(fit_output, (likelihood.y, state))
 
 
-def _fit_together(features: Array, likelihood: Likelihood, loadings: Array, state: State) -> tuple[Posterior, State]:
-    """Many classes share their amplitudes, so that they cost little more than one. They also get one `root`."""
+def _fit_together(
+    features: Array, likelihood: Likelihood, loadings: Array, state: State
+) -> tuple[SharedPosterior, State]:
     start = State(state.amplitudes[0], state.noise[0], state.scores)
-    found, end = maximize_shared_evidence(features, likelihood, _prior(loadings, start.noise), start, _STEPS)
-    posterior = Posterior(found.coef, found.root, jnp.broadcast_to(found.prior_variance, found.coef.shape), state.noise)
+    posterior, end = maximize_shared_evidence(features, likelihood, _prior(loadings, start.noise), start, _STEPS)
     return posterior, State(jnp.broadcast_to(end.amplitudes, state.amplitudes.shape), state.noise, end.scores)
 
 
-def _each_classes_posterior(features: Array, likelihood: Likelihood, together: Posterior) -> Posterior:
-    """One more Newton step for each class, with its own Hessian."""
-
-    def step(y: Array, coef: Array, prior_variance: Array, noise: Array) -> Posterior:
-        slope, curvature = replace(likelihood, y=y).derivatives(features @ coef, noise)
-        return newton_step(coef, slope @ features, weighted_gram(features, curvature), prior_variance, noise)
-
-    each = likelihood.y, together.coef, together.prior_variance, together.noise
-    return lax.map(lambda output: step(*output), each)
+def _fold_masks(rows: Sample, folds: int) -> Array:
+    return rows.fold % folds == jnp.arange(folds)[:, None]
 
 
-def _sharpness(held_out: Float[Array, "rows classes"], likelihood: Likelihood) -> Array:
-    """Classes that are each fitted against the rest are too unsure together, so their logits are scaled up.
-
-    This is temperature scaling (Guo et al. 2017): the factor's posterior mean, given the held-out logits.
-    """
-    factors = _SHARPNESSES.astype(held_out.dtype)
-
-    def log_likelihood(factor: Array) -> Array:
-        log_probabilities = jax.nn.log_softmax(factor * jax.nn.log_sigmoid(held_out))
-        return likelihood.counts @ (likelihood.y.T * log_probabilities).sum(axis=1)
-
-    return jax.nn.softmax(lax.map(log_likelihood, factors)) @ factors
+def _held_out_moments(
+    features: Array, likelihood: Likelihood, posterior: Posteriors, rows: Sample, folds: int | None
+) -> Moments:
+    if isinstance(posterior, SharedPosterior):
+        mean = held_out_classes(features, likelihood, posterior, _fold_masks(rows, folds or FOLDS))
+        return Moments(mean, posterior.variance(features))
+    held = None if folds is None else _fold_masks(rows, folds)
+    mean, variance = lax.map(
+        lambda output: _held_out(features, replace(likelihood, y=output[0]), output[1], held), (likelihood.y, posterior)
+    )
+    return Moments(mean.T, variance.T)
 
 
 def _fit_subsample(
@@ -193,7 +190,7 @@ def _fit_subsample(
     many_classes = classes is not None and classes > 2
     fit = _fit_together if many_classes else _fit_each
 
-    def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Basis, Posterior, Array]]:
+    def one_round(carry: tuple[Array, State], _: None) -> tuple[tuple[Array, State], tuple[Basis, Posteriors, Array]]:
         relevance, state = carry
         basis, loadings = build_basis(rows, limit, points, relevance, even, len(points.x))
         posterior, state = fit(basis(rows.x), likelihood, loadings, state)
@@ -213,14 +210,10 @@ def _fit_subsample(
     features = basis(rows.x)
     if most_centres > centres:
         posterior, _ = fit(features, likelihood, loadings, state)
-    if many_classes:
-        posterior = _each_classes_posterior(features, likelihood, posterior)
-    held = None if folds is None else rows.fold == jnp.arange(folds)[:, None]
-    mean, variance = lax.map(
-        lambda output: _held_out(features, replace(likelihood, y=output[0]), output[1], held), (likelihood.y, posterior)
-    )
-    variance = variance.T + missed_variance(basis, posterior, features)
-    curved, lost_slopes = lax.map(lambda output: _curvature(basis, features, output, rows), posterior)
+    mean, variance = _held_out_moments(features, likelihood, posterior, rows, folds)
+    variance += missed_variance(basis, posterior, features)
+    outputs = posterior.coef, posterior.determined, posterior.noise
+    curved, lost_slopes = jax.vmap(partial(_curvature, basis, features, rows))(*outputs)
     shape = rows.y.shape[1:] if classes in (None, 2) else (classes,)
     hull = line_deviation(basis, posterior, rows.x).max(axis=0)
     beyond = low, high, hull, squared_slopes, lost_slopes
@@ -229,8 +222,8 @@ def _fit_subsample(
         labels = Labels(jnp.log(_mean_count(source)), jnp.ones((), low.dtype))
         model = replace(model, labels=labels, ceiling=jnp.log(jnp.maximum(likelihood.y.max(), 1)))
     if many_classes:
-        model = replace(model, sharpness=_sharpness(mean.T, likelihood))
-    return model, Moments(mean.T, variance)
+        model = replace(model, sharpness=sharpness(mean, likelihood))
+    return model, Moments(mean, variance)
 
 
 def _predict_the_rest(source: Source, model: Outcome, held_out: Moments) -> FittedOutcome:
@@ -262,7 +255,13 @@ def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
             model, posterior=lax.fori_loop(0, 1 if likelihood.family == "normal" else _STEPS, step, model.posterior)
         )
 
-    if folds is not None:
+    if isinstance(model.posterior, SharedPosterior):
+        # Conjugate gradients pass over the features too often to make them anew.
+        features = map_blocks(lambda x: model.basis(model.scaler(x)), rows.x)
+        posterior = refit_classes(features, likelihood, model.posterior, _STEPS)
+        held_out = held_out_classes(features, likelihood, posterior, _fold_masks(rows, folds or FOLDS))
+        model = replace(model, posterior=posterior)
+    elif folds is not None:
         # The last fold holds out no rows.
         def without(held: Array, _: None) -> tuple[Array, Outcome]:
             rest = refitted(likelihood.counts * ~held)

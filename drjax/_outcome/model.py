@@ -15,7 +15,9 @@ from drjax._base.pytrees import optional, pytree, static
 from drjax._base.scaling import Labels, Scaler
 from drjax._outcome.basis import Basis
 from drjax.solvers._evidence import Posterior
+from drjax.solvers._shared_evidence import SharedPosterior
 
+type Posteriors = Posterior | SharedPosterior
 _UNKNOWN = 10.0  # standard deviations of the labels, or logits
 _LOG_REACH = 2.3  # a mean of ten times the largest label
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
@@ -29,7 +31,7 @@ def class_probabilities(scores: Array) -> Float[Array, "rows classes"]:
     return lax.logistic(scores[:, None] * np.array([-1, 1], scores.dtype))
 
 
-def missed_variance(basis: Basis, posterior: Posterior, features: Array) -> Float[Array, "rows outputs"]:
+def missed_variance(basis: Basis, posterior: Posteriors, features: Array) -> Float[Array, "rows outputs"]:
     """What the Nyström features miss of each kernel's prior variance, a (1 − ‖φ‖²). It grows away from the centres."""
     kernels = zip(basis.split(features)[1:3], basis.split(posterior.prior_variance)[1:3], strict=True)
     additive, joint = (
@@ -38,7 +40,7 @@ def missed_variance(basis: Basis, posterior: Posterior, features: Array) -> Floa
     return additive + joint
 
 
-def line_deviation(basis: Basis, posterior: Posterior, x: Array) -> Float[Array, "rows outputs"]:
+def line_deviation(basis: Basis, posterior: Posteriors, x: Array) -> Float[Array, "rows outputs"]:
     """The prior deviation of the line at the standardised rows `x`. It is a Mahalanobis distance from the centre."""
     return safe_sqrt((x @ basis.axes) ** 2 @ basis.split(posterior.prior_variance)[0].T)
 
@@ -56,7 +58,7 @@ class Outcome:
     or f is the logarithm of a count's mean over the source's.
 
     Attributes:
-        posterior: Each of its fields leads with an axis of outputs.
+        posterior: That of every output's coefficients.
         low, high: The source's range in each standardised column.
         hull: The largest `line_deviation` in the source, which bounds an ellipsoid around it (Cook 1979).
         squared_slopes: The mean squared slope of f along each column.
@@ -70,7 +72,7 @@ class Outcome:
     scaler: Scaler
     labels: Labels
     basis: Basis
-    posterior: Posterior
+    posterior: Posteriors
     low: Float[Array, " columns"]
     high: Float[Array, " columns"]
     hull: Float[Array, " outputs"]
@@ -109,7 +111,7 @@ class Outcome:
     def moments(self, x: Array) -> Moments:
         def block(x: Array) -> Array:
             features = self.basis(self.scaler(x))
-            variance = jax.vmap(Posterior.variance, (0, None), 1)(self.posterior, features)
+            variance = self.posterior.variance(features)
             variance += missed_variance(self.basis, self.posterior, features) + self.extrapolation_variance(x)
             return jnp.stack([features @ self.posterior.coef.T - self._levelling(x), variance], axis=1)
 
@@ -119,7 +121,7 @@ class Outcome:
     def whitened_sum(self, x: Array, coefficients: Float[Array, "rows outputs"]) -> Float[Array, "outputs features"]:
         """A vector whose length is the posterior deviation of Σ cᵢ f(xᵢ), as far as the features reach."""
         totals = sum_blocks(lambda x, coefficients: coefficients.T @ self.basis(self.scaler(x)), x, coefficients)
-        return jnp.einsum("of,ofg->og", totals, self.posterior.root)
+        return self.posterior.whiten(totals)
 
     def scores(self, latent: Float[Array, "rows outputs"]) -> Array:
         """Predicted labels in their own units, logits, or the logarithms of counts' means, from values of f."""
@@ -162,16 +164,22 @@ class Outcome:
         variance = jnp.minimum(jnp.log1p(self.noise * jnp.exp(-scores)), _LARGEST_LOG_VARIANCE)
         return jnp.exp(scores + normal * jnp.sqrt(variance) - variance / 2)
 
+    def for_each_class(self, function: Callable[[Array], Array], rows: int) -> Float[Array, "rows classes"]:
+        """A `function` of the rows' labels, were they all of one class, for each class."""
+        classes = jnp.arange(self.classes, dtype=self.low.dtype)
+        return jax.vmap(lambda label: function(jnp.full(rows, label)), out_axes=1)(classes)
+
+    def mean_over_classes(self, latent: Float[Array, "rows outputs"], values: Float[Array, "rows classes"]) -> Array:
+        return (class_probabilities(self.scores(latent)) * values).sum(axis=1)
+
     def expected(self, function: Callable[[Array], Array], latent: Float[Array, "rows outputs"]) -> Array:
         """For each row, the mean of a `function` of the labels, given f.
 
         Real labels' noise is taken to be normal, and counts to be log-normal with their mean and variance.
         """
-        scores = self.scores(latent)
         if self.classes:
-            probabilities = class_probabilities(scores).T
-            labels = jnp.broadcast_to(jnp.arange(self.classes, dtype=scores.dtype)[:, None], probabilities.shape)
-            return (probabilities * jax.vmap(function)(labels)).sum(axis=0)
+            return self.mean_over_classes(latent, self.for_each_class(function, len(latent)))
+        scores = self.scores(latent)
         nodes = jnp.asarray(_NODES, scores.dtype)
         values = jax.vmap(lambda node: function(self._label(scores, node)), out_axes=1)(nodes)
         defined = jnp.isfinite(values)  # the caller's loss may be undefined for some labels, such as negative ones

@@ -119,15 +119,24 @@ def _centred_columns(problem: Problem) -> tuple[Design, Callable[[Array], Linear
 
 
 def _solve_path(problem: Problem, penalties: Array, solve: Callable[..., tuple[Array, Info]]) -> tuple[Linear, Info]:
-    """From the last penalty, which is the strongest, to the first. Each solution is the `start` of the next."""
-    design, as_line = _centred_columns(problem)
+    """From the last penalty, which is the strongest, to the first.
 
-    def one_penalty(start: Array, penalty: Array) -> tuple[Array, tuple[Linear, Info]]:
+    Each solution starts from the line through the two before it, against the penalty's logarithm. That is the predictor
+    of a predictor-corrector method (Park and Hastie 2007). It goes no further than the step between those two.
+    """
+    design, as_line = _centred_columns(problem)
+    steps = jnp.diff(jnp.log(lax.stop_gradient(penalties)))
+    reaches = jnp.clip(jnp.nan_to_num(steps[:-1] / steps[1:]), 0, 1)
+    reaches = jnp.zeros_like(penalties).at[: len(reaches)].set(reaches)
+
+    def one_penalty(carry: tuple[Array, Array], entry: tuple[Array, Array]) -> tuple[Any, tuple[Linear, Info]]:
+        (earlier, last), (penalty, reach) = carry, entry
+        start = last + reach * (last - earlier)
         solution, info = solve(problem, *with_constant(problem, design, penalty), start=start)
-        return solution, (as_line(solution), info)
+        return (last, solution), (as_line(solution), info)
 
     zeros = jnp.zeros((problem.x.shape[1] + 1, *problem.offset.shape[1:]), penalties.dtype)
-    return lax.scan(one_penalty, zeros, penalties, reverse=True)[1]
+    return lax.scan(one_penalty, (zeros, zeros), (penalties, reaches), reverse=True)[1]
 
 
 def _solve_in_row_space(

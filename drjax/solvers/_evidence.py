@@ -16,30 +16,35 @@ from jaxtyping import Float
 from drjax._base.arithmetic import safe_divide, safe_sqrt
 from drjax._base.pytrees import pytree, static
 from drjax._base.results import Info
-from drjax.solvers._conjugate_gradients import Operator, solve_by_products
 from drjax.solvers._linalg import add_diagonal, weighted_gram, whitener
 
 type Family = Literal["normal", "logistic", "poisson"]
 FLAT = 100.0  # a prior variance that is as good as flat, for an intercept in standard units
 _TOLERANCE = 1.0
-_SHARED_ACCURACY = 3e-3
 
 
 class Posterior(NamedTuple):
-    """β ~ N(coef, root rootᵀ), under the prior variances s and the noise σ², which is 1 for a logistic model."""
+    """β ~ N(coef, root rootᵀ), under the prior variances s and the noise σ², which is 1 for a logistic model.
+
+    The methods also serve a stack of these, whose fields lead with an axis of outputs.
+    """
 
     coef: Float[Array, " features"]
     root: Float[Array, "features features"]
     prior_variance: Float[Array, " features"]
     noise: Float[Array, ""]
 
-    def variance(self, features: Float[Array, "rows features"]) -> Float[Array, " rows"]:
-        return ((features @ self.root) ** 2).sum(axis=1)
+    def variance(self, features: Float[Array, "rows features"]) -> Float[Array, "rows ..."]:
+        return ((features @ self.root) ** 2).sum(axis=-1).T
+
+    def whiten(self, features: Float[Array, "*outputs features"]) -> Float[Array, "*outputs features"]:
+        """A vector whose length is the posterior deviation of features·β."""
+        return jnp.einsum("...f,...fg->...g", features, self.root)
 
     @property
     def determined(self) -> Float[Array, " features"]:
         """MacKay's γ = 1 − posterior variance / prior variance: how far the rows determine each coefficient."""
-        return jnp.maximum(safe_divide(self.prior_variance - (self.root**2).sum(axis=1), self.prior_variance), 0)
+        return jnp.maximum(safe_divide(self.prior_variance - (self.root**2).sum(axis=-1), self.prior_variance), 0)
 
 
 @pytree
@@ -90,24 +95,30 @@ class State(NamedTuple):
     scores: Float[Array, " rows"]
 
 
-def newton_step(coef: Array, gradient: Array, hessian: Array, prior_variance: Array, noise: Array) -> Posterior:
-    """Σ = (H + diag(1/s))⁻¹ and β ← β + Σ (g − β/s), where g and −H are the log likelihood's derivatives at β."""
+def covariance_root(hessian: Array, prior_variance: Array) -> Array:
+    """A root of Σ = (H + diag(1/s))⁻¹."""
     scale = safe_sqrt(prior_variance)
-    root = scale[:, None] * whitener(add_diagonal(hessian * scale[:, None] * scale, 1.0))
+    return scale[:, None] * whitener(add_diagonal(hessian * scale[:, None] * scale, 1.0))
+
+
+def newton_step(coef: Array, gradient: Array, hessian: Array, prior_variance: Array, noise: Array) -> Posterior:
+    """β ← β + Σ (g − β/s), where g and −H are the log likelihood's derivatives at β."""
+    root = covariance_root(hessian, prior_variance)
     change = root @ ((gradient - safe_divide(coef, prior_variance)) @ root)
     return Posterior(coef + change, root, prior_variance, noise)
 
 
-def _next_amplitudes(posterior: Posterior, prior: Prior, amplitudes: Array) -> Array:
+def next_amplitudes(squared_coef: Array, determined: Array, prior: Prior, amplitudes: Array) -> Array:
     """MacKay's a ← Σ β² / Σ γ over a part's coefficients, each shared among its parts as its prior variance is."""
-    share = safe_divide(prior.loadings * amplitudes, posterior.prior_variance[:, None])
-    squares = amplitudes * (safe_divide(posterior.coef**2, posterior.prior_variance) @ share)
-    determined = prior.threshold * (posterior.determined @ share)
+    prior_variance = prior.loadings @ amplitudes
+    share = safe_divide(prior.loadings * amplitudes, prior_variance[:, None])
+    squares = amplitudes * (safe_divide(squared_coef, prior_variance) @ share)
+    determined = prior.threshold * (determined @ share)
     eps = jnp.finfo(amplitudes.dtype).eps
     return (squares + prior.strength * prior.guess) / (determined + prior.strength + eps) + eps**2
 
 
-def _damped(scores: Array, proposed: Array) -> Array:
+def damped(scores: Array, proposed: Array) -> Array:
     """A long step of a logit or a logarithm is shortened, since Newton's method could overshoot and diverge."""
     return scores + jnp.arcsinh(proposed - scores)
 
@@ -127,46 +138,15 @@ def maximize_evidence(
         posterior = newton_step(last.coef, gradient, hessian, prior.loadings @ amplitudes, noise)
         fitted = features @ posterior.coef
         if likelihood.family != "normal":
-            fitted = _damped(scores, fitted)
+            fitted = damped(scores, fitted)
         if likelihood.family != "logistic":
             freedom = jnp.maximum(likelihood.counts.sum() - posterior.determined.sum(), 1)
             noise = likelihood.scatter(fitted) / freedom + (16 * eps) ** 2
-        return (posterior, State(_next_amplitudes(posterior, prior, amplitudes), noise, fitted)), None
+        amplitudes = next_amplitudes(posterior.coef**2, posterior.determined, prior, amplitudes)
+        return (posterior, State(amplitudes, noise, fitted)), None
 
     zeros = jnp.zeros_like(features[0])
     first = Posterior(zeros, jnp.outer(zeros, zeros), zeros, start.noise)
-    return lax.scan(step, (first, start), length=steps)[0]
-
-
-def maximize_shared_evidence(
-    features: Float[Array, "rows features"], likelihood: Likelihood, prior: Prior, start: State, steps: int
-) -> tuple[Posterior, State]:
-    """The same for many logistic regressions with one prior. The labels, scores and coefficients lead with their axis.
-
-    One factorisation serves them all: that of their mean Hessian H̄, with root Σ̄. It gives MacKay's γ. In the
-    coordinates that it whitens, regression k's Newton system is I + rootᵀ (Hₖ − H̄) root, for conjugate gradients.
-    """
-    prior = prior._replace(strength=prior.strength / len(likelihood.y))
-
-    def step(carry: tuple[Posterior, State], _: None) -> tuple[tuple[Posterior, State], None]:
-        amplitudes, noise, scores = carry[1]
-        slope, curvature = likelihood.derivatives(scores, noise)
-        mean_curvature = curvature.mean(axis=0)
-        shared = newton_step(zeros, zeros, weighted_gram(features, mean_curvature), prior.loadings @ amplitudes, noise)
-
-        def product(flat: Array) -> Array:
-            moves = flat.reshape(len(scores), -1) @ shared.root.T @ features.T
-            return flat + (((curvature - mean_curvature) * moves) @ features @ shared.root).ravel()
-
-        pull = ((slope + curvature * scores) @ features @ shared.root).ravel()
-        whitened = solve_by_products(Operator(product, lambda flat: flat), pull, _SHARED_ACCURACY)
-        coef = whitened.reshape(len(scores), -1) @ shared.root.T
-        typical = shared._replace(coef=safe_sqrt((coef**2).mean(axis=0)))
-        state = State(_next_amplitudes(typical, prior, amplitudes), noise, _damped(scores, coef @ features.T))
-        return (shared._replace(coef=coef), state), None
-
-    zeros = jnp.zeros_like(features[0])
-    first = Posterior(jnp.outer(0 * start.scores[:, 0], zeros), jnp.outer(zeros, zeros), zeros, start.noise)
     return lax.scan(step, (first, start), length=steps)[0]
 
 
