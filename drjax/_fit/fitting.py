@@ -24,6 +24,7 @@ from drjax._inputs.options import is_built_in
 from drjax._inputs.tables import column_names
 from drjax._inputs.warnings import warn_unless_converged
 from drjax._networks.options import has_own_network
+from drjax._outcome.basis import check_centres
 from drjax._outcome.fitting import CENTRES, fit_outcome
 from drjax._preprocessing.pair import Pair
 from drjax.folds import FOLDS
@@ -94,7 +95,8 @@ def fit(
         jit: False loops in Python, for a learner that JAX can't trace.
         learner_rows: With `jit=False`, arrays or frames of any kind that your own learner gets in place of `x` and
             `x_target`, row for row. The models then take such tables. The weights and the risk still use `x`.
-        options: Keywords for the learner, such as `kernel`, `features` or `classes`.
+        options: Keywords for the learner, such as `kernel`, `features` or `classes`. "auto" also takes `centres`, as
+            `learners.outcome` does.
 
     >>> rng = np.random.default_rng(0)
     >>> x, x_target = rng.normal(0, 1, 500), rng.normal(1, 0.3, 500)
@@ -106,6 +108,7 @@ def fit(
     quantile = normal_quantile(level)
     function, options, nonlinear = split_learner(learner, options, loss, selection)
     features = options.pop("features", None)
+    centres = options.pop("centres", None) if nonlinear else CENTRES
     key = options.pop("key", key) if is_built_in(function) else key
     no_target = x_target is None
     if no_target:
@@ -113,6 +116,7 @@ def fit(
     any_shape = has_own_network(options) or not is_built_in(function)
     pair = Pair.labelled(x, x_target, mask, target_mask, sample_weight, target_weight, key, weights, any_shape)
     folding = read_folds(pair, folds, groups)
+    centres = check_centres(pair.checks, centres, pair.rows)
     grids = penalties, correction_penalties
     request = read_request(pair, y, function, options, features, grids, loss, standardize=bool(standardize), jit=jit)
     trained = request.learner
@@ -136,7 +140,7 @@ def fit(
         counts=counts,
         folds=folding.held_together,
         all_rows=nonlinear,
-        centres=None if nonlinear else CENTRES,
+        centres=centres,
     )
     question = Question.of(source, target, outcome, overlap, quantile)
     choices = Choices(folding.number, selection, nonlinear, np.bool_(not no_target))

@@ -150,7 +150,7 @@ def _linear_part_of_auto(options: dict[str, Any], loss: Any, selection: str) -> 
     if selection != "evidence":
         raise ValueError(f'selection is {selection!r}, which has no meaning for learner="auto". Drop one of the two.')
     options = {name: value for name, value in options.items() if name != "classes" or value is not None}
-    for name in options.keys() - {"classes", "features"}:
+    for name in options.keys() - {"classes", "features", "centres"}:
         raise ValueError(f'Neither fit nor learner="auto" has an option {name!r}. Check its spelling.')
     classifies = "classes" in options or (loss and losses.get(loss).of_classes)
     counts = loss is not None and losses.get(loss).logarithmic

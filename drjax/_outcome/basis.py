@@ -7,6 +7,8 @@ small differences of collinear ones. The kernel k is Matérn's 3/2, and r are th
 through Nyström features on the same centres (Rasmussen and Williams 2006, sections 4.2 and 8.3).
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,7 +18,10 @@ from drjax._base.arithmetic import safe_divide, safe_sqrt
 from drjax._base.batching import either
 from drjax._base.pytrees import pytree, take
 from drjax._base.sampling import Sample
+from drjax._inputs.arrays import Numbers
+from drjax._inputs.checks import Checks
 from drjax.kernels._functions import matern_profile, squared_distances
+from drjax.kernels._nystrom import check_rank
 from drjax.solvers._axes import principal_axes, resolved
 from drjax.solvers._linalg import add_diagonal, regular_whitener
 
@@ -24,6 +29,21 @@ PARTS = ("line", "whitened line", "additive", "joint", "constant")
 _LENGTH = 2.0  # of both kernels, in standard deviations
 _JITTER = 1e-3
 ROWS_PER_CENTRE = 8
+
+type Centres = int | Numbers | None
+
+
+def check_centres(checks: Checks, centres: Any, rows: int) -> Centres:
+    """A number of centres, the positions of their rows among so many `rows`, or None for the default."""
+    if np.ndim(centres) == 0:
+        return None if centres is None else check_rank(centres, "centres")
+    positions = checks.per_row("centres", centres)
+    check_rank(len(positions), "centres")
+    message = f"centres must be a number, or the positions of rows of x, from 0 to {rows - 1}. Pass integers."
+    if positions.dtype == bool:
+        raise ValueError(message)
+    checks.require((positions >= 0) & (positions < rows) & (positions % 1 == 0), message)
+    return positions.astype(np.int32)
 
 
 def kernels(z: Array, centres: Array, relevance: Array, few: int) -> tuple[Array, Array]:

@@ -14,11 +14,12 @@ from jaxtyping import Float
 from drjax._base.arithmetic import class_indicators, normalized, safe_divide, safe_sqrt
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.cross_fitting import cross_fit
+from drjax._base.ordering import sort_order
 from drjax._base.programs import run
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
 from drjax._base.scaling import Labels
-from drjax._outcome.basis import ROWS_PER_CENTRE, Basis, add_centres, build_basis, choose_centres
+from drjax._outcome.basis import ROWS_PER_CENTRE, Basis, Centres, add_centres, build_basis, choose_centres
 from drjax._outcome.many_classes import held_out_classes, refit_classes, sharpness
 from drjax._outcome.model import Moments, Outcome, Posteriors, line_deviation, missed_variance
 from drjax._preprocessing.labelled import Source, Subsampled
@@ -166,6 +167,7 @@ def _held_out_moments(
 def _fit_subsample(
     source: Source,
     leading: Array,
+    pinned: Array | None,
     classes: int | None,
     counts: bool,
     folds: int | None,
@@ -181,7 +183,10 @@ def _fit_subsample(
     limit = source.scaler.limit
     likelihood = _likelihood(source, source.subsample, classes, counts)
     winsorized = replace(rows, x=jnp.clip(rows.x, -limit, limit))
-    points = choose_centres(winsorized, centres)
+    if pinned is None:
+        points = choose_centres(winsorized, centres)
+    else:
+        points = Sample(source.scaler.winsorized(pinned), jnp.full_like(pinned[:, 0], 1 / len(pinned)))
     low = rows.x.min(axis=0)
     high = rows.x.max(axis=0)
     varies = (high > low).astype(low.dtype)
@@ -283,6 +288,11 @@ def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
     return FittedOutcome(model, held_out, model.moments(source.subsample.x).variance)
 
 
+def _rows_at(rows: Sample, positions: Array) -> Array:
+    """The rows at these `positions` of the caller's table, whatever their order is now."""
+    return take(rows.x, take(sort_order(rows.index), positions))
+
+
 def fit_outcome(
     source: Source,
     classes: int | None,
@@ -291,7 +301,7 @@ def fit_outcome(
     folds: int | None = None,
     all_rows: bool = True,
     leading: int = 0,
-    centres: int | None = CENTRES,
+    centres: Centres = CENTRES,
 ) -> FittedOutcome:
     """The model of the source's labels.
 
@@ -300,18 +310,27 @@ def fit_outcome(
         folds: Hold rows out by the fold, as groups demand, and not one by one.
         all_rows: False leaves the coefficients as the subsample gives them, which is quicker for a long table.
         leading: So many first columns start with half of all the relevance.
-        centres: None lets the joint kernel's grow with the rows, once the settings are chosen on the usual number.
+        centres: Their number, or the positions of their rows. None lets the joint kernel's grow with the rows, once the
+            settings are chosen on the usual number.
     """
     only_subsample = replace(source, rows=source.subsample)
     favoured = np.arange(source.rows.x.shape[1]) < leading
-    outputs = classes if classes and classes > 2 else math.prod(source.rows.y.shape[1:])
+    outputs = math.prod(source.rows.y.shape[1:])  # classes share their factorisation, and count as one
     rows = len(source.rows.x)
     affordable = min(rows // ROWS_PER_CENTRE, min(_MOST_CENTRES, math.isqrt(_WORK // rows)) // outputs)
-    few, most = (centres, centres) if centres else (CENTRES, max(affordable, CENTRES))
+    pinned = None
+    if centres is None:
+        few, most = CENTRES, max(affordable, CENTRES)
+    elif isinstance(centres, int):
+        few = most = centres
+    else:
+        few = most = len(centres)
+        pinned = run(_rows_at, source.rows, centres)
     model, held_out = run(
         _fit_subsample,
         only_subsample,
         favoured,
+        pinned,
         classes=classes,
         counts=counts,
         folds=folds,

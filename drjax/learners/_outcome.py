@@ -21,11 +21,11 @@ from drjax._inputs.arrays import as_array, beside, float_type, ones, pad, padded
 from drjax._inputs.checks import Checks, check_key, choice, count, limit_columns
 from drjax._inputs.model import Inputs, Model, prior_scores
 from drjax._inputs.tables import align_columns, column_names, find_origin
+from drjax._outcome.basis import Centres, check_centres
 from drjax._outcome.fitting import CENTRES, FittedOutcome, fit_outcome
 from drjax._outcome.model import Outcome
 from drjax._preprocessing.labelled import Preparation, Source, prepare_source
 from drjax.folds import FOLDS, check_groups, fold_groups
-from drjax.kernels._nystrom import check_rank
 from drjax.learners._glm import check_labels
 from drjax.typing import Key, Labels, Predictor, Rows, Scalar, Vector, WeightsLike
 
@@ -88,7 +88,7 @@ def fit_in_place(
     key: Array,
     classes: int | None,
     folds: int | None = None,
-    centres: int | None = CENTRES,
+    centres: Centres = CENTRES,
     shrinkage: Array | float = 1.0,
     counts: bool = False,
 ) -> tuple[Outcome, Array]:
@@ -117,7 +117,7 @@ def outcome(
     classes: int | None = None,
     loss: str | None = None,
     groups: Vector | None = None,
-    centres: int | None = None,
+    centres: int | Vector | None = None,
     key: Key | None = None,
 ) -> OutcomeModel:
     """A Gaussian process of the labels with nothing to tune: a line, plus an additive and a joint Matérn kernel.
@@ -134,8 +134,8 @@ def outcome(
         loss: "poisson" for counts and other amounts that are never negative. The scores are then the logarithms of
             their means, and `noise` is the variance over the mean.
         groups: One label per row. `held_out` then comes from five folds that keep each group together.
-        centres: The number of rows that the kernels are built on. By default it is 128, and past 1,024 rows the joint
-            kernel gets one for every 8 rows, up to 1,024 centres over all outputs.
+        centres: The number of rows that the kernels are built on, or those rows' positions. By default there are 128,
+            and past 1,024 rows the joint kernel gets one for every 8 rows, up to 1,024 over all columns of `y`.
 
     >>> x = np.linspace(-2, 2, 200)
     >>> model = outcome(x, x**2 + 0.1 * np.cos(1000 * x))
@@ -178,7 +178,7 @@ def outcome(
         *checks.place((given, key)),
         classes,
         folds,
-        None if centres is None else check_rank(centres, "centres"),
+        check_centres(checks, centres, rows),
         shrinkage,
         counts,
     )
