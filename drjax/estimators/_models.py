@@ -100,18 +100,20 @@ class _DoublyRobust(ShiftEstimator):
         return super()._read(self._encoded(X))
 
     def _fit_stacked(self, samples: Samples, y: np.ndarray, options: dict[str, Any]) -> Fit | None:
-        """`auto` with a column from boosted trees, for a long table with one score to a row. Otherwise None."""
+        """`auto` with a column from boosted trees, for a long table with one label to a row. Otherwise None."""
         x, x_target, sample_weight, target_weight, _ = samples
         loss: Any = losses.get(options.get("loss") or ("log" if "classes" in options else "squared")).name
-        one_score = y.ndim == 1 and options.get("classes", 2) == 2
-        if len(x) < _stacking.LEAST_ROWS or not one_score or loss not in _stacking.LOSSES or "features" in options:
+        classes = options["classes"] if options.get("classes", 2) > 2 else None
+        if len(x) < _stacking.LEAST_ROWS or (classes or 0) * x.shape[1] > _stacking.MOST_CLASS_COLUMNS:
             return None
-        found = _stacking.stack(np.asarray(x), y, sample_weight, options["groups"], loss)
+        if y.ndim > 1 or loss not in _stacking.LOSSES or "features" in options:
+            return None
+        found = _stacking.stack(np.asarray(x), y, sample_weight, options["groups"], loss, classes, self._key())
         if found is None:
             return None
         stacked, source = found
         columns = column_names("X", x)
-        names = pd.Index([_stacking.NAME, *(columns or (f"x{column}" for column in range(x.shape[1])))], object)
+        names = pd.Index([*stacked.names, *(columns or (f"x{column}" for column in range(x.shape[1])))], object)
         target = None
         weights: Any = self.weights
         if x_target is not None:

@@ -46,6 +46,10 @@ TABLES = {
     "storms": Table("dplyr", "storms", "wind", "name status category"),
     "taxi": Table("modeldata", "taxi", "tip", kind="class"),
     "crashes": Table("DAAG", "nassCDS", "airbag", "caseid abcat deploy", kind="class"),
+    "cuts, 5 classes": Table("ggplot2", "diamonds", "cut", kind="class"),
+    "storms, 9 classes": Table("dplyr", "storms", "status", "name category", kind="class"),
+    "regions, 4 classes": Table("AER", "CPS1988", "region", kind="class"),
+    "injuries, 7 classes": Table("DAAG", "nassCDS", "injSeverity", "caseid dead", kind="class"),
 }
 
 
@@ -64,7 +68,7 @@ def run_trial(table: Table, trial: int) -> dict[str, Any]:
         model.fit(x, y)
         results[f"{name} time"] = time.perf_counter() - start
         if classes:
-            results[name] = metrics.log_loss(y_test, model.predict_proba(x_test))
+            results[name] = metrics.log_loss(y_test, model.predict_proba(x_test), labels=model.classes_)
         else:
             results[name] = metrics.mean_squared_error(y_test, model.predict(x_test))
     return results
