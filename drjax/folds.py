@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.programs import run
 from drjax._base.sampling import as_key
 from drjax._inputs.arrays import Numbers, as_array, is_traced, on_host, pad, padded_rows, trim
@@ -15,8 +16,6 @@ from drjax._inputs.tables import Table
 from drjax.typing import Key, Vector
 
 __all__ = ["grouped", "plain", "stratified"]
-
-FOLDS = 5
 
 
 def _uniform(key: Array, rows: int) -> Array:

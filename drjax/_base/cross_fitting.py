@@ -11,6 +11,8 @@ from jaxtyping import Bool
 from drjax._base.arithmetic import by_row
 from drjax._base.pytrees import stack, take
 
+FOLDS = 5
+
 
 def cross_fit[PerRow, PerFold](
     fit_without: Callable[[Array, Any], tuple[PerRow, PerFold]],

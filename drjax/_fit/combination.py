@@ -23,7 +23,7 @@ from drjax._fit.candidates import Candidates
 from drjax._fit.functions import Blend, Capped, FallBack, aggregated, baseline
 from drjax._fit.imputation import imputed_labels
 from drjax._fit.learners import Function, Learner, Training
-from drjax._outcome.fitting import FittedOutcome
+from drjax._outcome.model import FittedOutcome
 from drjax._preprocessing.labelled import Source, Subsampled, truncated_weights
 from drjax._validation.cross_validation import least
 from drjax.inference._expectation import Question

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.programs import run
 from drjax._base.pytrees import bind
 from drjax._fit.candidates import fit_candidates
@@ -27,7 +28,6 @@ from drjax._networks.options import has_own_network
 from drjax._outcome.basis import check_centres
 from drjax._outcome.fitting import CENTRES, fit_outcome
 from drjax._preprocessing.pair import Pair
-from drjax.folds import FOLDS
 from drjax.inference._expectation import Question
 from drjax.losses import LossFunction
 from drjax.typing import Key, Labels, Learner, Network, Rows, Vector, WeightEstimator, WeightsLike

@@ -18,8 +18,7 @@ from drjax._fit.aggregation import mix
 from drjax._fit.candidates import Candidates
 from drjax._fit.learners import Function, Learner
 from drjax._inputs.model import Model
-from drjax._outcome.fitting import FittedOutcome
-from drjax._outcome.model import Outcome
+from drjax._outcome.model import FittedOutcome, Outcome
 from drjax._preprocessing.labelled import Preparation, Source
 from drjax._validation.callers import CallersModel
 from drjax.learners import GaussianProcess, LinearModel

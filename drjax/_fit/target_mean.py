@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.results import Risk
 from drjax._base.scaling import Labels
 from drjax._fit.samples import prepare_samples, read_folds
@@ -13,7 +14,6 @@ from drjax._inputs.arrays import pad
 from drjax._inputs.checks import normal_quantile
 from drjax._outcome.fitting import fit_outcome
 from drjax._preprocessing.pair import Pair
-from drjax.folds import FOLDS
 from drjax.inference._expectation import Quantity, Question, limited_mean
 from drjax.inference._intervals import label_range
 from drjax.typing import Key, Rows, Vector, WeightEstimator, WeightsLike

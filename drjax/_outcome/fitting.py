@@ -3,39 +3,35 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
 
-from drjax._base.arithmetic import class_indicators, normalized, safe_divide, safe_sqrt
-from drjax._base.blocks import map_blocks, sum_blocks
-from drjax._base.cross_fitting import cross_fit
+from drjax._base.arithmetic import normalized, safe_divide, safe_sqrt
 from drjax._base.ordering import sort_order
 from drjax._base.programs import run
 from drjax._base.pytrees import take
 from drjax._base.sampling import Sample
 from drjax._base.scaling import Labels
 from drjax._outcome.basis import ROWS_PER_CENTRE, Basis, Centres, add_centres, build_basis, choose_centres
-from drjax._outcome.many_classes import held_out_classes, refit_classes, sharpness
-from drjax._outcome.model import Moments, Outcome, Posteriors, line_deviation, missed_variance
+from drjax._outcome.held_out import held_out_moments
+from drjax._outcome.likelihood import likelihood_of, mean_count
+from drjax._outcome.long_tables import predict_the_rest, refit
+from drjax._outcome.many_classes import sharpness
+from drjax._outcome.model import FittedOutcome, Moments, Outcome, line_deviation, missed_variance
 from drjax._preprocessing.labelled import Source, Subsampled
-from drjax.folds import FOLDS
 from drjax.solvers._evidence import (
     FLAT,
     Likelihood,
     Posterior,
     Prior,
     State,
-    leave_one_out,
     maximize_evidence,
-    newton_step,
 )
 from drjax.solvers._linalg import solve_positive, weighted_gram
-from drjax.solvers._shared_evidence import SharedPosterior, maximize_shared_evidence
+from drjax.solvers._shared_evidence import Posteriors, SharedPosterior, maximize_shared_evidence
 
 CENTRES = 128
 _MOST_CENTRES = 1024  # over all outputs
@@ -43,17 +39,6 @@ _WORK = 1 << 37  # rows × centres², which bounds the time of a pass over a ver
 _ROUNDS, _STEPS = 4, 3
 _LEVELLING = 8
 _PRIOR_COUNT = 0.5  # an amplitude's guess counts as this many coefficients
-
-
-class FittedOutcome(NamedTuple):
-    """The `model`, and the mean of f at each of the source's rows from a fit without it.
-
-    The subsample's rows also have the variance of that.
-    """
-
-    model: Outcome
-    held_out: Float[Array, "rows outputs"]
-    held_out_variance: Float[Array, "subsample outputs"]
 
 
 def _prior(loadings: Array, noise: Array) -> Prior:
@@ -102,35 +87,6 @@ def _curvature(
     return curved, (1 - followed) * (basis.axes @ basis.split(coef)[0])
 
 
-def _mean_count(source: Source) -> Array:
-    """With no events at all, it is that of half an event."""
-    mean = source.subsample.weights @ source.subsample.y
-    return jnp.where(mean > 0, mean, 0.5 / source.subsample.size)
-
-
-def _likelihood(source: Source, rows: Sample, classes: int | None, counts: bool) -> Likelihood:
-    """Of every output: its labels lead with that axis."""
-    y = class_indicators(rows.y / _mean_count(source) if counts else source.labels(rows.y), classes).T
-    return Likelihood(y, rows.weights * rows.size, 0.0, "poisson" if counts else "logistic" if classes else "normal")
-
-
-def _held_out(
-    features: Array, likelihood: Likelihood, posterior: Posterior, folds: Array | None
-) -> tuple[Array, Array]:
-    """One output's mean and variance at each row, without that row or without its fold."""
-    scores = features @ posterior.coef
-    if folds is None:
-        return leave_one_out(scores, posterior.variance(features), likelihood, posterior.noise)
-    slope, curvature = likelihood.derivatives(scores, posterior.noise)
-
-    def without(held: Array, _: None) -> tuple[tuple[Array, Array], None]:
-        derivatives = (slope * ~held) @ features, weighted_gram(features, curvature * ~held)
-        rest = newton_step(posterior.coef, *derivatives, posterior.prior_variance, posterior.noise)
-        return (features @ rest.coef, rest.variance(features)), None
-
-    return cross_fit(without, folds)[0]
-
-
 def _fit_each(features: Array, likelihood: Likelihood, loadings: Array, state: State) -> tuple[Posterior, State]:
     def fit_output(output: tuple[Array, State]) -> tuple[Posterior, State]:
         y, start = output
@@ -145,23 +101,6 @@ def _fit_together(
     start = State(state.amplitudes[0], state.noise[0], state.scores)
     posterior, end = maximize_shared_evidence(features, likelihood, _prior(loadings, start.noise), start, _STEPS)
     return posterior, State(jnp.broadcast_to(end.amplitudes, state.amplitudes.shape), state.noise, end.scores)
-
-
-def _fold_masks(rows: Sample, folds: int) -> Array:
-    return rows.fold % folds == jnp.arange(folds)[:, None]
-
-
-def _held_out_moments(
-    features: Array, likelihood: Likelihood, posterior: Posteriors, rows: Sample, folds: int | None
-) -> Moments:
-    if isinstance(posterior, SharedPosterior):
-        mean = held_out_classes(features, likelihood, posterior, _fold_masks(rows, folds or FOLDS))
-        return Moments(mean, posterior.variance(features))
-    held = None if folds is None else _fold_masks(rows, folds)
-    mean, variance = lax.map(
-        lambda output: _held_out(features, replace(likelihood, y=output[0]), output[1], held), (likelihood.y, posterior)
-    )
-    return Moments(mean.T, variance.T)
 
 
 def _fit_subsample(
@@ -181,7 +120,7 @@ def _fit_subsample(
     """
     rows = replace(source.subsample, x=source.scaler(source.subsample.x))
     limit = source.scaler.limit
-    likelihood = _likelihood(source, source.subsample, classes, counts)
+    likelihood = likelihood_of(source, source.subsample, classes, counts)
     winsorized = replace(rows, x=jnp.clip(rows.x, -limit, limit))
     if pinned is None:
         points = choose_centres(winsorized, centres)
@@ -215,7 +154,7 @@ def _fit_subsample(
     features = basis(rows.x)
     if most_centres > centres:
         posterior, _ = fit(features, likelihood, loadings, state)
-    mean, variance = _held_out_moments(features, likelihood, posterior, rows, folds)
+    mean, variance = held_out_moments(features, likelihood, posterior, rows, folds)
     variance += missed_variance(basis, posterior, features)
     outputs = posterior.coef, posterior.determined, posterior.noise
     curved, lost_slopes = jax.vmap(partial(_curvature, basis, features, rows))(*outputs)
@@ -224,68 +163,11 @@ def _fit_subsample(
     beyond = low, high, hull, squared_slopes, lost_slopes
     model = Outcome(source.scaler, source.labels, basis, posterior, *beyond, curved, classes, shape)
     if counts:
-        labels = Labels(jnp.log(_mean_count(source)), jnp.ones((), low.dtype))
+        labels = Labels(jnp.log(mean_count(source)), jnp.ones((), low.dtype))
         model = replace(model, labels=labels, ceiling=jnp.log(jnp.maximum(likelihood.y.max(), 1)))
     if many_classes:
         model = replace(model, sharpness=sharpness(mean, likelihood))
     return model, Moments(mean, variance)
-
-
-def _predict_the_rest(source: Source, model: Outcome, held_out: Moments) -> FittedOutcome:
-    """Rows outside the subsample are held out as it is."""
-    model = replace(model, low=source.scaler(source.rows.x.min(axis=0)), high=source.scaler(source.rows.x.max(axis=0)))
-    drawn = jnp.where(source.subsample.mask, source.subsample.index, len(source.rows.x))
-    return FittedOutcome(model, model.mean(source.rows.x).at[drawn].set(held_out.mean, mode="drop"), held_out.variance)
-
-
-def _refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
-    """Newton steps on all the rows, in blocks, under the subsample's features and prior."""
-    rows, classes = source.rows, model.classes
-    likelihood = _likelihood(source, rows, classes, model.of_counts)
-    model = replace(model, low=source.scaler(rows.x.min(axis=0)), high=source.scaler(rows.x.max(axis=0)))
-
-    def refitted(counts: Array) -> Outcome:
-        def step(_: int, posterior: Posterior) -> Posterior:
-            def derivatives(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
-                features = model.basis(model.scaler(x))
-                block = replace(likelihood, y=y.T, counts=counts)
-                slope, curvature = block.derivatives(posterior.coef @ features.T, posterior.noise[:, None])
-                return slope @ features, lax.map(lambda weights: weighted_gram(features, weights), curvature)
-
-            totals = sum_blocks(derivatives, rows.x, likelihood.y.T, counts)
-            arguments = posterior.coef, *totals, posterior.prior_variance, posterior.noise
-            return lax.map(lambda output: newton_step(*output), arguments)
-
-        return replace(
-            model, posterior=lax.fori_loop(0, 1 if likelihood.family == "normal" else _STEPS, step, model.posterior)
-        )
-
-    if isinstance(model.posterior, SharedPosterior):
-        # Conjugate gradients pass over the features too often to make them anew.
-        features = map_blocks(lambda x: model.basis(model.scaler(x)), rows.x)
-        posterior = refit_classes(features, likelihood, model.posterior, _STEPS)
-        held_out = held_out_classes(features, likelihood, posterior, _fold_masks(rows, folds or FOLDS))
-        model = replace(model, posterior=posterior)
-    elif folds is not None:
-        # The last fold holds out no rows.
-        def without(held: Array, _: None) -> tuple[Array, Outcome]:
-            rest = refitted(likelihood.counts * ~held)
-            return rest.mean(rows.x), rest
-
-        held_out, models = cross_fit(without, rows.fold == jnp.arange(folds + 1)[:, None])
-        model = take(models, folds)
-    else:
-        model = refitted(likelihood.counts)
-
-        def left_out(x: Array, y: Array, counts: Array) -> Array:
-            features = model.basis(model.scaler(x))
-            return lax.map(
-                lambda output: _held_out(features, replace(likelihood, y=output[0], counts=counts), output[1], None)[0],
-                (y.T, model.posterior),
-            ).T
-
-        held_out = map_blocks(left_out, rows.x, likelihood.y.T, likelihood.counts)
-    return FittedOutcome(model, held_out, model.moments(source.subsample.x).variance)
 
 
 def _rows_at(rows: Sample, positions: Array) -> Array:
@@ -339,7 +221,7 @@ def fit_outcome(
     )
     if not source.is_long:
         return FittedOutcome(model, *held_out)
-    return run(_refit, source, model, folds=folds) if all_rows else run(_predict_the_rest, source, model, held_out)
+    return run(refit, source, model, folds=folds) if all_rows else run(predict_the_rest, source, model, held_out)
 
 
 def predict_target(model: Outcome, target: Subsampled) -> Moments:

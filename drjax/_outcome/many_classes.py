@@ -1,5 +1,7 @@
 """More than two classes. Each is fitted against the rest, and they share their amplitudes and one factorisation."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 from jax import Array, lax
@@ -7,19 +9,27 @@ from jaxtyping import Float
 
 from drjax._base.cross_fitting import cross_fit
 from drjax.solvers._evidence import Likelihood
-from drjax.solvers._shared_evidence import SharedPosterior, shared_newton_step
+from drjax.solvers._line_search import searched_coef
+from drjax.solvers._shared_evidence import SharedPosterior, laplace_posterior, newton_coef
 
 _SHARPNESSES = np.geomspace(0.5, 4, 31)
 
 
-def _step(features: Array, likelihood: Likelihood, posterior: SharedPosterior, kept: Array | bool) -> SharedPosterior:
-    slope, curvature = likelihood.derivatives(posterior.coef @ features.T, posterior.noise)
-    return shared_newton_step(features, posterior.coef, slope * kept, curvature * kept, posterior.prior_variance[0])
+def _newton_step(features: Array, likelihood: Likelihood, posterior: SharedPosterior) -> Array:
+    derivatives = likelihood.derivatives(posterior.coef @ features.T, posterior.noise)
+    proposed = newton_coef(features, *derivatives, posterior)
+    return searched_coef(likelihood, posterior, proposed, lambda coef: coef @ features.T)
 
 
 def refit_classes(features: Array, likelihood: Likelihood, start: SharedPosterior, steps: int) -> SharedPosterior:
-    """Newton steps on other rows, under the same prior."""
-    return lax.fori_loop(0, steps, lambda _, posterior: _step(features, likelihood, posterior, True), start)
+    """Newton steps on other rows, under the same prior. One factorisation, at the `start`, serves them all."""
+    _, curvature = likelihood.derivatives(start.coef @ features.T, start.noise)
+    posterior = laplace_posterior(features, start.coef, curvature, start.prior_variance[0])
+
+    def step(_: int, coef: Array) -> Array:
+        return _newton_step(features, likelihood, posterior._replace(coef=coef))
+
+    return posterior._replace(coef=lax.fori_loop(0, steps, step, start.coef))
 
 
 def held_out_classes(
@@ -28,7 +38,8 @@ def held_out_classes(
     """Each row's logits after a Newton step without its fold. Leaving out one row would need each class's Hessian."""
 
     def without(held: Array, _: None) -> tuple[Array, None]:
-        return features @ _step(features, likelihood, posterior, ~held).coef.T, None
+        rest = replace(likelihood, counts=likelihood.counts * ~held)
+        return features @ _newton_step(features, rest, posterior).T, None
 
     return cross_fit(without, folds)[0]
 

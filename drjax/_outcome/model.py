@@ -14,10 +14,8 @@ from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.pytrees import optional, pytree, static
 from drjax._base.scaling import Labels, Scaler
 from drjax._outcome.basis import Basis
-from drjax.solvers._evidence import Posterior
-from drjax.solvers._shared_evidence import SharedPosterior
+from drjax.solvers._shared_evidence import Posteriors
 
-type Posteriors = Posterior | SharedPosterior
 _UNKNOWN = 10.0  # standard deviations of the labels, or logits
 _LOG_REACH = 2.3  # a mean of ten times the largest label
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
@@ -184,3 +182,14 @@ class Outcome:
         values = jax.vmap(lambda node: function(self._label(scores, node)), out_axes=1)(nodes)
         defined = jnp.isfinite(values)  # the caller's loss may be undefined for some labels, such as negative ones
         return (normalized(defined * _NODE_WEIGHTS.astype(scores.dtype)) * jnp.where(defined, values, 0)).sum(axis=1)
+
+
+class FittedOutcome(NamedTuple):
+    """The `model`, and the mean of f at each of the source's rows from a fit without it.
+
+    The subsample's rows also have the variance of that.
+    """
+
+    model: Outcome
+    held_out: Float[Array, "rows outputs"]
+    held_out_variance: Float[Array, "subsample outputs"]

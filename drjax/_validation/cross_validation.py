@@ -12,6 +12,7 @@ from jax import Array, lax
 from drjax import losses, risk
 from drjax._base.arithmetic import equal_shares, normalized
 from drjax._base.batching import python_map
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.programs import run
 from drjax._base.pytrees import bind, pytree, take
 from drjax._base.results import Info, Risk
@@ -26,7 +27,7 @@ from drjax._preprocessing.labelled import deal_rows
 from drjax._validation.callers import CallersLearner, as_learner, rehearse
 from drjax._validation.held_out import Grid, HeldOut, held_out
 from drjax._validation.target_estimates import augmented_risks, pseudo_label_risks
-from drjax.folds import FOLDS, check_fold_count, check_folds
+from drjax.folds import check_fold_count, check_folds
 from drjax.typing import Key, Labels, Learner, Network, Rows, Scalar, Vector, WeightsLike
 
 ESTIMATORS: dict[str, Any] = {

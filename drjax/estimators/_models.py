@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from drjax import conformal, learners, losses
+from drjax._base.cross_fitting import FOLDS
 from drjax._fit.fitting import fit
 from drjax._fit.result import Fit, describe
 from drjax._fit.samples import read_folds
@@ -26,7 +27,6 @@ from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded, as_pandas
 from drjax.estimators._labels import far_offset, read_classes, two_columns
 from drjax.estimators._noise import NoiseScale
-from drjax.folds import FOLDS
 from drjax.inference._intervals import label_range
 from drjax.typing import Labels, Learner, Network, RandomState, Rows, Scalar, Vector, WeightEstimator
 

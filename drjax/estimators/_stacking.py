@@ -14,11 +14,12 @@ from scipy.special import logit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from drjax import losses
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.sampling import SUBSAMPLE_ROWS
 from drjax._fit.result import Fit
 from drjax._inputs.model import Model
 from drjax._inputs.tables import Columns
-from drjax.folds import FOLDS, grouped
+from drjax.folds import grouped
 from drjax.typing import Key
 
 LEAST_ROWS = 5000  # on shorter tables the trees would take most of the time, and the outcome model usually beats them

@@ -22,8 +22,8 @@ from drjax._base.blocks import map_blocks
 from drjax._base.programs import run
 from drjax._base.results import Risk
 from drjax._base.sampling import Sample
-from drjax._outcome.fitting import FittedOutcome, predict_target
-from drjax._outcome.model import Moments
+from drjax._outcome.fitting import predict_target
+from drjax._outcome.model import FittedOutcome, Moments
 from drjax._preprocessing.labelled import Source, Subsampled, truncated_weights
 from drjax._preprocessing.overlap import Overlap
 from drjax._preprocessing.summaries import CHANCE_ROWS

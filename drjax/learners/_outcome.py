@@ -11,6 +11,7 @@ from jax import Array
 
 from drjax import losses
 from drjax._base.batching import only_if
+from drjax._base.cross_fitting import FOLDS
 from drjax._base.programs import run
 from drjax._base.pytrees import bind, optional, pytree, take
 from drjax._base.results import Info, closed_form
@@ -22,10 +23,10 @@ from drjax._inputs.checks import Checks, check_key, choice, count, limit_columns
 from drjax._inputs.model import Inputs, Model, prior_scores
 from drjax._inputs.tables import align_columns, column_names, find_origin
 from drjax._outcome.basis import Centres, check_centres
-from drjax._outcome.fitting import CENTRES, FittedOutcome, fit_outcome
-from drjax._outcome.model import Outcome
+from drjax._outcome.fitting import CENTRES, fit_outcome
+from drjax._outcome.model import FittedOutcome, Outcome
 from drjax._preprocessing.labelled import Preparation, Source, prepare_source
-from drjax.folds import FOLDS, check_groups, fold_groups
+from drjax.folds import check_groups, fold_groups
 from drjax.learners._glm import check_labels
 from drjax.typing import Key, Labels, Predictor, Rows, Scalar, Vector, WeightsLike
 

@@ -18,10 +18,10 @@ from jaxtyping import Float
 from drjax._base.arithmetic import safe_divide
 from drjax._base.blocks import sum_blocks
 from drjax.solvers._conjugate_gradients import Operator, solve_by_products
-from drjax.solvers._evidence import Likelihood, Prior, State, covariance_root, damped, next_amplitudes
+from drjax.solvers._evidence import Likelihood, Posterior, Prior, State, covariance_root, damped, next_amplitudes
 from drjax.solvers._linalg import weighted_gram
 
-_ACCURACY = 1e-2  # of a Newton step, whose error the next one takes up
+_ACCURACY = 0.1  # of a Newton step. At 0.01 it takes three times as long, and predicts no better
 
 
 class SharedPosterior(NamedTuple):
@@ -48,14 +48,21 @@ class SharedPosterior(NamedTuple):
         return jnp.maximum(safe_divide(self.prior_variance - variance, self.prior_variance), 0)
 
 
-def shared_newton_step(
-    features: Array, coef: Array, slope: Array, curvature: Array, prior_variance: Float[Array, " features"]
-) -> SharedPosterior:
-    """βₖ ← βₖ + Aₖ⁻¹ (Φᵀ slopeₖ − βₖ/s), from the log likelihood's `slope` and `curvature` in the scores."""
-    prior_precision = safe_divide(1, prior_variance)
+type Posteriors = Posterior | SharedPosterior
+
+
+def laplace_posterior(features: Array, coef: Array, curvature: Array, prior_variance: Array) -> SharedPosterior:
+    """About the `coef`, where the rows' log likelihoods have this `curvature`."""
     root = covariance_root(weighted_gram(features, curvature.mean(axis=0)), prior_variance)
     from_rows = sum_blocks(lambda features, curvature: curvature.T @ (features @ root) ** 2, features, curvature.T)
-    precisions = prior_precision @ root**2 + from_rows
+    from_prior = safe_divide(1, prior_variance) @ root**2
+    return SharedPosterior(coef, root, from_rows + from_prior, prior_variance[None])
+
+
+def newton_coef(features: Array, slope: Array, curvature: Array, posterior: SharedPosterior) -> Array:
+    """βₖ + Aₖ⁻¹ (Φᵀ slopeₖ − βₖ/s), from the `slope` and `curvature` of the rows' log likelihoods in their scores."""
+    coef, root, precisions, prior_variance = posterior
+    prior_precision = safe_divide(1, prior_variance)
 
     def product(flat: Array) -> Array:
         change = flat.reshape(coef.shape)
@@ -65,8 +72,7 @@ def shared_newton_step(
         return ((flat.reshape(coef.shape) @ root / precisions) @ root.T).ravel()
 
     gradient = slope @ features - prior_precision * coef
-    change = solve_by_products(Operator(product, preconditioner), gradient.ravel(), _ACCURACY)
-    return SharedPosterior(coef + change.reshape(coef.shape), root, precisions, prior_variance[None])
+    return coef + solve_by_products(Operator(product, preconditioner), gradient.ravel(), _ACCURACY).reshape(coef.shape)
 
 
 def maximize_shared_evidence(
@@ -78,7 +84,8 @@ def maximize_shared_evidence(
         last, (amplitudes, noise, scores) = carry
         slope, curvature = likelihood.derivatives(scores, noise)
         slope += curvature * (scores - last.coef @ features.T)
-        posterior = shared_newton_step(features, last.coef, slope, curvature, prior.loadings @ amplitudes)
+        posterior = laplace_posterior(features, last.coef, curvature, prior.loadings @ amplitudes)
+        posterior = posterior._replace(coef=newton_coef(features, slope, curvature, posterior))
         totals = (posterior.coef**2).sum(axis=0), posterior.determined.sum(axis=0)
         fitted = damped(scores, posterior.coef @ features.T)
         return (posterior, State(next_amplitudes(*totals, prior, amplitudes), noise, fitted)), None

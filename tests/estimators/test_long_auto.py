@@ -50,9 +50,9 @@ def test_trees_add_the_steps_that_kernels_miss_and_the_risk_holds(monkeypatch):
 def test_copies_and_groups_dont_leak_into_the_trees_scores(loss, grouped):
     units = np.repeat(np.arange(200), 10)
     x, y = X[units] + grouped * 1e-3 * TARGET, 1.0 * (NOISE[units] > 0)
-    _, source = _stacking.stack(x, y, None, units if grouped else None, loss)
+    _, source = _stacking.stack(x, y, None, units if grouped else None, loss, None, None)
     assert abs(np.corrcoef(source[:, 0], y)[0, 1]) < 0.25
 
 
 def test_a_single_event_leaves_the_trees_out():
-    assert _stacking.stack(X, 1.0 * (np.arange(2000) == 0), None, None, "log") is None
+    assert _stacking.stack(X, 1.0 * (np.arange(2000) == 0), None, None, "log", None, None) is None
