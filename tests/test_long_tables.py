@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.svm import LinearSVC
 
-from drjax import learners, weights
+from drjax import learners, losses, weights
 
 ROWS, PENALTY = 20_000, 1e-5
 rng = np.random.default_rng(0)
@@ -47,3 +47,15 @@ def test_entropy_balances_every_column():
     goal = np.average(X, axis=0, weights=W * np.exp(SCORES / 2))
     found = np.average(X, axis=0, weights=np.asarray(weights.entropy(X, target_means=goal).values, float))
     assert_allclose((found - goal) / X.std(axis=0), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_mislabelled_rows_outside_the_subsample_dont_derail_the_outcome_model(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3 * ROWS, 2))
+    y = np.digitize(np.hypot(*x.T) + 0.03 * rng.normal(size=len(x)), [1, 1.5][: classes - 1])
+    y[np.argsort(-np.hypot(*x.T))[:30:10]] = 0
+    model = learners.outcome(x[: 2 * ROWS], y[: 2 * ROWS], classes=classes, centres=32)
+    held_out, new = losses.log(y[: 2 * ROWS], model.held_out), losses.log(y[2 * ROWS :], model(x[2 * ROWS :]))
+    print(held_out.mean(), new.mean(), held_out.max())
+    assert max(held_out.mean(), new.mean()) < 0.1

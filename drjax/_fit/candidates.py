@@ -124,9 +124,10 @@ def fit_candidates(learner: Learner, source: Source, labels: Labels, key: Array,
         source = replace(source, rows=rows, subsample=subsample)
 
     grids = jnp.stack([learner.penalties, learner.penalties])
-    if source.is_long and learner.baselines.path is None:
-        if len(learner.penalties) > _LONG_GRID:
-            grids = _narrowed_grids(learner, source, labels, folds, key)
+    separate_fits = learner.baselines.path is None
+    if source.is_long and separate_fits and len(learner.penalties) > _LONG_GRID:
+        grids = _narrowed_grids(learner, source, labels, folds, key)
+    if source.is_long and (separate_fits or learner.classes):  # a classifier's path isn't in closed form
         folds = 2
     found = _cross_fit_candidates(learner, source, labels, grids, folds, key)
     if axes is None:

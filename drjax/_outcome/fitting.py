@@ -1,4 +1,4 @@
-"""Fitting the outcome model: its settings on a subsample, and then its coefficients on any number of rows."""
+"""Fitting the outcome model. Its settings are chosen on a subsample, which for a short table is all of it."""
 
 import math
 from dataclasses import replace

@@ -9,12 +9,7 @@ from drjax._base.cross_fitting import FOLDS, cross_fit
 from drjax._base.sampling import Sample
 from drjax._outcome.many_classes import held_out_classes
 from drjax._outcome.model import Moments
-from drjax.solvers._evidence import (
-    Likelihood,
-    Posterior,
-    leave_one_out,
-    newton_step,
-)
+from drjax.solvers._evidence import Likelihood, Posterior, leave_one_out, newton_step
 from drjax.solvers._linalg import weighted_gram
 from drjax.solvers._shared_evidence import Posteriors, SharedPosterior
 
@@ -37,6 +32,7 @@ def of_one_output(
 
 
 def fold_masks(rows: Sample, folds: int | None) -> Array:
+    """`folds` is None unless groups or the caller decide them."""
     folds = folds or FOLDS
     return rows.fold % folds == jnp.arange(folds)[:, None]
 

@@ -104,6 +104,14 @@ REMOVALS = {
         _RULES + "one_huge_weight_does_not_decide_the_mean",
         {"inference._expectation.truncated_weights": _untruncated, "_fit.combination.truncated_weights": _untruncated},
     ),
+    "Poisson cap": Removal(
+        "tests/faults/test_counts.py::test_a_skewed_column_gives_no_absurd_mean_and_the_risk_holds",
+        {"_fit.combination._capped": lambda model, _: model},
+    ),
+    "scaling many classes": Removal(
+        "tests/outcome/test_many_classes.py::test_their_probabilities_are_calibrated",
+        {"_outcome.fitting.sharpness": lambda *_: jnp.ones(())},
+    ),
     "variance: coefficients": _no_term("coefficient_deviation", _RULES + "an_unbalanced_mean_has_the_slopes_error"),
     "variance: departure": _no_term("departure_deviations", _RULES + "a_few_far_rows_may_follow_another_slope"),
     "variance: outside": _no_term("outside_deviations", _RULES + "rows_in_a_gap_may_have_other_labels"),

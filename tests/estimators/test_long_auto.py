@@ -2,14 +2,16 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import log_loss
 
 import drjax
-from drjax.estimators import DoublyRobustRegressor, _stacking
+from drjax.estimators import DoublyRobustClassifier, DoublyRobustRegressor, _stacking
 
 RNG = np.random.default_rng(0)
 X, TARGET = RNG.normal(size=(2, 2000, 4))
@@ -56,3 +58,26 @@ def test_copies_and_groups_dont_leak_into_the_trees_scores(loss, grouped):
 
 def test_a_single_event_leaves_the_trees_out():
     assert _stacking.stack(X, 1.0 * (np.arange(2000) == 0), None, None, "log", None, None) is None
+
+
+def test_many_classes_get_a_column_each_even_if_one_has_a_single_row(monkeypatch):
+    y, y_target = ((np.floor(2 * x[:, 0] + 0.1 * NOISE) % 3).astype(int) for x in (X, TARGET))
+    y[0] = 3
+    alone = DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET)
+    monkeypatch.setattr(_stacking, "LEAST_ROWS", 2000)
+    model = DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET)
+    stacked, plain = (log_loss(y_target, fit.predict_proba(TARGET), labels=range(4)) for fit in (model, alone))
+    assert stacked < 0.9 * plain
+    assert model.risk_.lower < stacked < model.risk_.upper
+    monkeypatch.setattr(_stacking, "MOST_CLASS_COLUMNS", 15)
+    assert "boosted trees" not in DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET).summary()
+
+
+def test_the_trees_folds_follow_the_key_and_ignore_rows_of_no_weight():
+    y, weights = X[:, 0] + NOISE, 1.0 * (np.arange(2000) < 1500)
+    whole, other_key, trimmed = (
+        _stacking.stack(X[:rows], y[:rows], weights[:rows], None, "squared", None, jax.random.key(seed))[1][:1500]
+        for rows, seed in ((2000, 0), (2000, 1), (1500, 0))
+    )
+    assert_allclose(whole, trimmed)
+    assert abs(whole - other_key).max() > 0.1

@@ -44,18 +44,6 @@ def test_it_finds_the_noise_and_the_columns_that_matter():
     assert errors.std() == pytest.approx(1, abs=0.15)
 
 
-def test_many_classes_get_calibrated_probabilities():
-    rng = np.random.default_rng(0)
-    x, slopes = rng.normal(size=(2, 600, 4)), 3 * rng.normal(size=(4, 3))
-    y = (x[0] @ slopes + rng.gumbel(size=(600, 3))).argmax(axis=1)
-    truth = jax.nn.log_softmax(x[1] @ slopes)
-    found = outcome(x[0], y, classes=3)(x[1])
-    divergences = [
-        (np.exp(truth) * (truth - jax.nn.log_softmax(scale * found))).sum(1).mean() for scale in (0.7, 1, 1.4)
-    ]
-    assert divergences[1] == min(divergences) < 0.03
-
-
 def test_a_group_is_held_out_whole():
     rng = np.random.default_rng(0)
     groups = np.arange(500) // 20
