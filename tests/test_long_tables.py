@@ -57,5 +57,4 @@ def test_mislabelled_rows_outside_the_subsample_dont_derail_the_outcome_model(cl
     y[np.argsort(-np.hypot(*x.T))[:30:10]] = 0
     model = learners.outcome(x[: 2 * ROWS], y[: 2 * ROWS], classes=classes, centres=32)
     held_out, new = losses.log(y[: 2 * ROWS], model.held_out), losses.log(y[2 * ROWS :], model(x[2 * ROWS :]))
-    print(held_out.mean(), new.mean(), held_out.max())
     assert max(held_out.mean(), new.mean()) < 0.1

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,15 +14,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from drjax import conformal, learners, losses
-from drjax._base.cross_fitting import FOLDS
 from drjax._fit.fitting import fit
 from drjax._fit.result import Fit, describe
-from drjax._fit.samples import read_folds
-from drjax._fit.weighting import resolve_weights
 from drjax._inputs.checks import choice
 from drjax._inputs.tables import align_columns, column_names
+from drjax._inputs.warnings import OverlapWarning
 from drjax._networks.adapters import is_module
-from drjax._preprocessing.pair import Pair
 from drjax.estimators import _foreign, _stacking
 from drjax.estimators._base import Samples, ShiftEstimator
 from drjax.estimators._frames import Encoded, as_pandas
@@ -99,40 +97,35 @@ class _DoublyRobust(ShiftEstimator):
         check_is_fitted(self, "weights_")
         return super()._read(self._encoded(X))
 
-    def _fit_stacked(self, samples: Samples, y: np.ndarray, options: dict[str, Any]) -> Fit | None:
-        """`auto` with a column from boosted trees, for a long table with one label to a row. Otherwise None."""
+    def _with_trees(self, plain: Fit, samples: Samples, y: np.ndarray, options: dict[str, Any]) -> Fit:
+        """On a long table, `auto` with columns from boosted trees, unless the `plain` fit has less held-out loss."""
         x, x_target, sample_weight, target_weight, _ = samples
-        loss: Any = losses.get(options.get("loss") or ("log" if "classes" in options else "squared")).name
+        loss: Any = losses.of_model(plain.model).name
         classes = options["classes"] if options.get("classes", 2) > 2 else None
-        if len(x) < _stacking.LEAST_ROWS or (classes or 0) * x.shape[1] > _stacking.MOST_CLASS_COLUMNS:
-            return None
-        if y.ndim > 1 or loss not in _stacking.LOSSES or "features" in options:
-            return None
+        if "features" in options or not _stacking.suits(x.shape, y, loss, classes):
+            return plain
         found = _stacking.stack(np.asarray(x), y, sample_weight, options["groups"], loss, classes, self._key())
         if found is None:
-            return None
+            return plain
         stacked, source = found
         columns = column_names("X", x)
         names = pd.Index([*stacked.names, *(columns or (f"x{column}" for column in range(x.shape[1])))], object)
-        target = None
-        weights: Any = self.weights
-        if x_target is not None:
-            # The shift is that of the caller's columns: the trees score the two samples in slightly different ways.
-            pair = Pair.labelled(x, x_target, None, None, sample_weight, target_weight, self._key(), None)
-            read_folds(pair, FOLDS, options["groups"])
-            target, weights = stacked(x_target), resolve_weights(pair, weights, self._key())[0]
-        result = fit(pd.DataFrame(source, columns=names), y, target, "auto", weights, self._key(), **options)
+        target = None if x_target is None else stacked(x_target)
+        # The shift is that of the caller's columns, so the plain fit's weights and warnings stand.
+        with warnings.catch_warnings(action="ignore", category=OverlapWarning):
+            result = fit(pd.DataFrame(source, columns=names), y, target, "auto", plain.weights, self._key(), **options)
         judged = (x, sample_weight) if x_target is None else (x_target, target_weight)
         result = _stacking.with_risk_of_the_mean(result, stacked, np.asarray(judged[0]), judged[1])
-        return _stacking.for_plain_rows(result, stacked, columns)
+        return _stacking.for_plain_rows(result, stacked, columns) if result.source_risk < plain.source_risk else plain
 
     def _fit(self, samples: Samples, y: np.ndarray, learner: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
         """Gives the held-out scores, and the rows that they belong to."""
         x, x_target, sample_weight, target_weight, partly_new = samples
         options |= {"selection": self.selection, "sample_weight": sample_weight, "target_weight": target_weight}
         options |= self.learner_options or {}
-        result = self._fit_stacked(samples, y, options) if isinstance(learner, str) and learner == "auto" else None
-        result = result or fit(x, y, x_target, learner, self.weights, self._key(), **options)
+        result = fit(x, y, x_target, learner, self.weights, self._key(), **options)
+        if isinstance(learner, str) and learner == "auto":
+            result = self._with_trees(result, samples, y, options)
         self._keep_weights(samples, result.weights)
         risk = jax.tree.map(float, result.risk)
         self.risk_ = dataclasses.replace(risk, upper=np.inf) if partly_new else risk

@@ -1,4 +1,4 @@
-"""Boosted trees as one more column for `learner="auto"`, which is stacking (Wolpert 1992).
+"""Boosted trees' scores as more columns for `learner="auto"`, which is stacking (Wolpert 1992).
 
 On a long table, trees find sharp and local structure that kernels miss. Each source row gets the score of trees that
 didn't see it, so the outcome model learns how far to trust them, and what to add.
@@ -57,6 +57,12 @@ class Stacked:
         return np.c_[np.mean([_scores(trees, x, self.classes) for trees in self.trees], axis=0), x]
 
 
+def suits(shape: tuple[int, ...], y: np.ndarray, loss: Any, classes: int | None) -> bool:
+    """Whether to try trees on a table of this `shape`. `classes` is their number if there are more than two."""
+    rows, columns = shape
+    return rows >= LEAST_ROWS and y.ndim == 1 and loss in LOSSES and (classes or 0) * columns <= MOST_CLASS_COLUMNS
+
+
 def _new_trees(loss: str) -> Any:
     if loss == "log":
         return HistGradientBoostingClassifier(**_TREES)
@@ -91,7 +97,7 @@ def stack(
 ) -> tuple[Stacked, np.ndarray] | None:
     """The map for new rows, and the source with its held-out scores. None if a fold leaves nothing to learn from.
 
-    `loss` is one of the `LOSSES`, and `classes` their number if there are more than two.
+    The table must be one that it `suits`.
     """
     weights = np.ones(len(x)) if weights is None else weights
     kept = weights > 0

@@ -61,13 +61,13 @@ def test_a_single_event_leaves_the_trees_out():
 
 
 def test_many_classes_get_a_column_each_even_if_one_has_a_single_row(monkeypatch):
-    y, y_target = ((np.floor(2 * x[:, 0] + 0.1 * NOISE) % 3).astype(int) for x in (X, TARGET))
+    y, y_target = ((np.floor(5 * x[:, 0] + 0.1 * NOISE) % 3).astype(int) for x in (X, TARGET))
     y[0] = 3
     alone = DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET)
     monkeypatch.setattr(_stacking, "LEAST_ROWS", 2000)
     model = DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET)
     stacked, plain = (log_loss(y_target, fit.predict_proba(TARGET), labels=range(4)) for fit in (model, alone))
-    assert stacked < 0.9 * plain
+    assert stacked < 0.8 * plain
     assert model.risk_.lower < stacked < model.risk_.upper
     monkeypatch.setattr(_stacking, "MOST_CLASS_COLUMNS", 15)
     assert "boosted trees" not in DoublyRobustClassifier("auto").fit(X, y, X_target=TARGET).summary()
@@ -81,3 +81,10 @@ def test_the_trees_folds_follow_the_key_and_ignore_rows_of_no_weight():
     )
     assert_allclose(whole, trimmed)
     assert abs(whole - other_key).max() > 0.1
+
+
+def test_trees_are_left_out_where_they_would_blur_a_smooth_fit(monkeypatch):
+    y = np.sin(X[:, 0] + X[:, 1]) * X[:, 2] + 0.1 * NOISE
+    alone = DoublyRobustRegressor("auto").fit(X, y, X_target=TARGET)
+    monkeypatch.setattr(_stacking, "LEAST_ROWS", 2000)
+    assert_allclose(DoublyRobustRegressor("auto").fit(X, y, X_target=TARGET).predict(TARGET), alone.predict(TARGET))

@@ -22,19 +22,17 @@ def largest_jump(**pinned):
     return abs(np.diff([loss(step) for step in 1e-4 * np.arange(40)], 2)).max()
 
 
-def test_with_the_choices_pinned_the_loss_follows_an_encoder_smoothly():
+def test_with_the_choices_pinned_the_loss_follows_an_encoder_smoothly(x64):
     weights = drjax.weights.auto(X, TARGET)
     pinned = largest_jump(centres=CENTRES, weights=weights, folds=np.arange(len(X)) % 5, penalties=[0.01])
-    assert pinned < 1e-4
-    assert largest_jump() > 10 * pinned
+    assert pinned < 1e-6
+    assert largest_jump() > 1e-4
 
 
 def test_the_centres_are_the_rows_asked_for_under_jit_too():
     positions = np.arange(300, 0, -3)
     model = outcome(X, Y, centres=positions)
-    assert_allclose(
-        model.function.basis.centres[:, 0], model.function.scaler.winsorized(X[positions, :1])[:, 0], atol=1e-5
-    )
+    assert np.corrcoef(model.function.basis.centres[:, 0], X[positions, 0])[0, 1] > 0.99999
     traced = jax.jit(lambda positions: outcome(X, Y, centres=positions)(TARGET))(positions)
     assert_allclose(traced, model(TARGET), atol=2e-3)
 

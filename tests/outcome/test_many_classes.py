@@ -25,12 +25,12 @@ def test_each_classes_coefficients_are_those_of_its_own_logistic_regression(x64)
     likelihood = Likelihood(jnp.array(LABELS), jnp.ones(800), 0.0, "logistic")
     start = SharedPosterior(jnp.zeros((4, 21)), None, None, PRIOR_VARIANCE[None])
     found = jax.jit(refit_classes, static_argnums=3)(FEATURES, likelihood, start, 20)
-    exact = [LogisticRegression(C=2, fit_intercept=False, tol=1e-10).fit(FEATURES, y).coef_[0] for y in LABELS]
+    exact = [LogisticRegression(alpha=0.5, fit_intercept=False, tol=1e-10).fit(FEATURES, y).coef_[0] for y in LABELS]
     assert_allclose(found.coef, exact, atol=1e-3)
 
 
 def test_each_classes_variance_is_near_that_from_its_own_hessian(x64):
-    coef = np.array([LogisticRegression(C=2, fit_intercept=False).fit(FEATURES, y).coef_[0] for y in LABELS])
+    coef = np.array([LogisticRegression(alpha=0.5, fit_intercept=False).fit(FEATURES, y).coef_[0] for y in LABELS])
     curvatures = expit(coef @ FEATURES.T) * expit(-coef @ FEATURES.T)
     covariances = np.linalg.inv((FEATURES.T * curvatures[:, None]) @ FEATURES + np.diag(1 / PRIOR_VARIANCE))
     exact = np.einsum("if,kfg,ig->ik", FEATURES, covariances, FEATURES)
@@ -65,5 +65,5 @@ def test_labels_of_pure_noise_dont_leak_into_the_held_out_logits_and_the_model_i
 def test_the_line_along_any_grid_is_that_of_a_fit_on_its_own(penalties):
     x, y = FEATURES[:, :20], LABELS.argmax(axis=0)
     result = drjax.fit(x, y, None, "logistic", classes=4, penalties=penalties, standardize=False)
-    alone = LogisticRegression(C=1 / (800 * float(result.selection.unweighted_penalty)), tol=1e-8).fit(x, y)
+    alone = LogisticRegression(alpha=800 * float(result.selection.unweighted_penalty), tol=1e-8).fit(x, y)
     assert_allclose(jax.nn.softmax(result.unweighted(x)), alone.predict_proba(x), atol=3e-3)
