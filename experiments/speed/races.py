@@ -95,6 +95,10 @@ def estimators() -> Iterator[Row]:
 
 
 def predictions() -> Iterator[Row]:
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.linear_model import RidgeCV
+    from sklearn.pipeline import make_pipeline
+
     def error(found: np.ndarray, _: Any, __: Any, x_target: np.ndarray, ___: Any) -> float:
         along = x_target.sum(axis=1) / x_target.shape[1] ** 0.5
         return np.mean((found - along - 0.3 * along**2) ** 2)
@@ -105,8 +109,14 @@ def predictions() -> Iterator[Row]:
     def theirs(x: Any, y: Any, x_target: Any, _: Any) -> Any:
         return own_pick(x, y, classes=False)(x_target)
 
+    def gaussian_kernel(x: Any, y: Any, x_target: Any, _: Any) -> Any:
+        features = (Nystroem(gamma=gamma, n_components=300, random_state=0) for gamma in (0.003, 0.01, 0.03, 0.1))
+        fits = [make_pipeline(step, RidgeCV(np.logspace(-6, 2, 17))).fit(x, y) for step in features]
+        return max(fits, key=lambda fit: fit[-1].best_score_).predict(x_target)
+
     for learner in ("auto", "ridge"):
         yield race(f"fit, {learner}", "the user's own pick", partial(ours, learner), theirs, 1000, error, "excess MSE")
+    yield race("fit, auto", "Nystroem, RidgeCV", partial(ours, "auto"), gaussian_kernel, 1000, error, "excess MSE")
 
 
 def paths() -> Iterator[Row]:

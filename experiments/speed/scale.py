@@ -36,6 +36,20 @@ def _wide(rows: int, columns: int) -> list[Any]:
     return [f"fit, ridge, {columns:,} columns", f"{rows:,}", *times, f"{timing.peak_megabytes():.0f}", ""]
 
 
+def _many_classes(learner: str, rows: int = 20_000, columns: int = 768, classes: int = 100) -> list[Any]:
+    """Each class is a normal cloud about its own centre, as in a table of embeddings."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=(2, rows))
+    x, x_target = 0.12 * rng.normal(size=(classes, columns))[y] + rng.normal(size=(2, rows, columns))
+    runs = {
+        "logistic": lambda: drjax.learners.logistic(x, y[0], penalty=0.01, classes=classes),
+        "fit, auto": lambda: drjax.fit(x, y[0], x_target, "auto", classes=classes),
+    }
+    duration = timing.readable(timing.seconds(runs[learner]))
+    job = f"{learner}, {columns} columns, {classes} classes"
+    return [job, f"{rows:,}", duration, "", f"{timing.peak_megabytes():.0f}", ""]
+
+
 def _sweep(trials: int) -> list[Any]:
     def generate(key: jax.Array, scale: jax.Array) -> jax.Array:
         return scale * jax.random.normal(key, (200, 4))
@@ -51,6 +65,7 @@ def main() -> None:
     jobs = [(name, size) for name in ("kmm", "auto", "fit, ridge") for size in (1_000_000, 10_000_000)]
     rows = [timing.in_new_process(_measure, *job) for job in (*jobs, ("fit, auto", 1_000_000), ("kliep", 1_000_000))]
     rows += [timing.in_new_process(_wide, *shape) for shape in ((150, 400), (150, 1600), (5000, 768))]
+    rows += [timing.in_new_process(_many_classes, learner) for learner in ("logistic", "fit, auto")]
     rows += [timing.in_new_process(_sweep, size) for size in (100_000, 1_000_000)]
     store.report("scale", ["job", "rows or trials", "first call", "warm", "peak MB", "weights' RMSE / uniform's"], rows)
 
