@@ -58,3 +58,16 @@ def test_mislabelled_rows_outside_the_subsample_dont_derail_the_outcome_model(cl
     model = learners.outcome(x[: 2 * ROWS], y[: 2 * ROWS], classes=classes, centres=32)
     held_out, new = losses.log(y[: 2 * ROWS], model.held_out), losses.log(y[2 * ROWS :], model(x[2 * ROWS :]))
     assert max(held_out.mean(), new.mean()) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nor_do_large_counts_where_none_are_expected(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2 * ROWS, 2))
+    truth = 3 - 2 * (x**2).sum(axis=1)
+    y = rng.poisson(np.exp(truth))
+    y[np.argsort(truth)[:30:5]] = 30
+    model = learners.outcome(x, y, loss="poisson", centres=32)
+    best = losses.poisson(y, truth).mean()
+    assert losses.poisson(y, model(x)).mean() < 1.1 * best
+    assert losses.poisson(y, model.held_out).mean() < 1.5 * best

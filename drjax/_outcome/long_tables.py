@@ -20,10 +20,8 @@ from drjax.solvers._evidence import (
     newton_step,
 )
 from drjax.solvers._linalg import weighted_gram
-from drjax.solvers._line_search import searched_coef
-from drjax.solvers._shared_evidence import SharedPosterior
-
-_STEPS = 3
+from drjax.solvers._line_search import maximize_posterior
+from drjax.solvers._shared_evidence import Posteriors, SharedPosterior
 
 
 def _with_whole_range(model: Outcome, source: Source) -> Outcome:
@@ -43,7 +41,7 @@ def _refit_each(model: Outcome, x: Array, likelihood: Likelihood) -> Outcome:
     def scores_of(coef: Array) -> Array:
         return map_blocks(lambda x: model.basis.combine(model.scaler(x), coef), x).T
 
-    def step(_: int, posterior: Posterior) -> Posterior:
+    def step(posterior: Posteriors) -> Posterior:
         def derivatives(x: Array, y: Array, counts: Array) -> tuple[Array, Array]:
             features = model.basis(model.scaler(x))
             block = replace(likelihood, y=y.T, counts=counts)
@@ -52,13 +50,11 @@ def _refit_each(model: Outcome, x: Array, likelihood: Likelihood) -> Outcome:
 
         totals = sum_blocks(derivatives, x, likelihood.y.T, likelihood.counts)
         arguments = posterior.coef, *totals, posterior.prior_variance, posterior.noise
-        proposed = lax.map(lambda output: newton_step(*output), arguments)
-        if likelihood.family == "normal":
-            return proposed
-        return proposed._replace(coef=searched_coef(likelihood, posterior, proposed.coef, scores_of))
+        return lax.map(lambda output: newton_step(*output), arguments)
 
-    steps = 1 if likelihood.family == "normal" else _STEPS
-    return replace(model, posterior=lax.fori_loop(0, steps, step, model.posterior))
+    if likelihood.family == "normal":  # one step is exact
+        return replace(model, posterior=step(model.posterior))
+    return replace(model, posterior=maximize_posterior(likelihood, model.posterior, step, scores_of))
 
 
 def _left_out(model: Outcome, x: Array, likelihood: Likelihood) -> Float[Array, "rows outputs"]:
@@ -87,7 +83,7 @@ def refit(source: Source, model: Outcome, folds: int | None) -> FittedOutcome:
     if isinstance(model.posterior, SharedPosterior):
         # Conjugate gradients pass over the features too often to make them anew.
         features = map_blocks(lambda x: model.basis(model.scaler(x)), rows.x)
-        posterior = refit_classes(features, likelihood, model.posterior, _STEPS)
+        posterior = refit_classes(features, likelihood, model.posterior)
         held_out = held_out_classes(features, likelihood, posterior, fold_masks(rows, folds))
         refitted = replace(model, posterior=posterior)
     elif folds is None:

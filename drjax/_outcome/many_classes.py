@@ -1,6 +1,7 @@
 """More than two classes. Each is fitted against the rest, and they share their amplitudes and one factorisation."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,27 +10,23 @@ from jaxtyping import Float
 
 from drjax._base.cross_fitting import cross_fit
 from drjax.solvers._evidence import Likelihood
-from drjax.solvers._line_search import searched_coef
+from drjax.solvers._line_search import maximize_posterior, search_line
 from drjax.solvers._shared_evidence import SharedPosterior, laplace_posterior, newton_coef
 
 _SHARPNESSES = np.geomspace(0.5, 4, 31)
 
 
-def _newton_step(features: Array, likelihood: Likelihood, posterior: SharedPosterior) -> Array:
+def _newton_step(features: Array, likelihood: Likelihood, posterior: SharedPosterior) -> SharedPosterior:
     derivatives = likelihood.derivatives(posterior.coef @ features.T, posterior.noise)
-    proposed = newton_coef(features, *derivatives, posterior)
-    return searched_coef(likelihood, posterior, proposed, lambda coef: coef @ features.T)
+    return posterior._replace(coef=newton_coef(features, *derivatives, posterior))
 
 
-def refit_classes(features: Array, likelihood: Likelihood, start: SharedPosterior, steps: int) -> SharedPosterior:
-    """Newton steps on other rows, under the same prior. One factorisation, at the `start`, serves them all."""
+def refit_classes(features: Array, likelihood: Likelihood, start: SharedPosterior) -> SharedPosterior:
+    """On other rows, under the same prior. One factorisation, at the `start`, serves all the steps."""
     _, curvature = likelihood.derivatives(start.coef @ features.T, start.noise)
-    posterior = laplace_posterior(features, start.coef, curvature, start.prior_variance[0])
-
-    def step(_: int, coef: Array) -> Array:
-        return _newton_step(features, likelihood, posterior._replace(coef=coef))
-
-    return posterior._replace(coef=lax.fori_loop(0, steps, step, start.coef))
+    start = laplace_posterior(features, start.coef, curvature, start.prior_variance[0])
+    step = partial(_newton_step, features, likelihood)
+    return maximize_posterior(likelihood, start, step, lambda coef: coef @ features.T)
 
 
 def held_out_classes(
@@ -39,7 +36,9 @@ def held_out_classes(
 
     def without(held: Array, _: None) -> tuple[Array, None]:
         rest = replace(likelihood, counts=likelihood.counts * ~held)
-        return features @ _newton_step(features, rest, posterior).T, None
+        proposed = _newton_step(features, rest, posterior)
+        coef = search_line(rest, posterior, proposed.coef, lambda coef: coef @ features.T)[0]
+        return features @ coef.T, None
 
     return cross_fit(without, folds)[0]
 

@@ -23,8 +23,9 @@ PRIOR_VARIANCE = np.full(21, 2.0)
 
 def test_each_classes_coefficients_are_those_of_its_own_logistic_regression(x64):
     likelihood = Likelihood(jnp.array(LABELS), jnp.ones(800), 0.0, "logistic")
-    start = SharedPosterior(jnp.zeros((4, 21)), None, None, PRIOR_VARIANCE[None])
-    found = jax.jit(refit_classes, static_argnums=3)(FEATURES, likelihood, start, 20)
+    found = SharedPosterior(jnp.zeros((4, 21)), None, None, PRIOR_VARIANCE[None])
+    for _ in range(4):  # each call stops within a posterior deviation, and takes at least one step
+        found = jax.jit(refit_classes)(FEATURES, likelihood, found)
     exact = [LogisticRegression(alpha=0.5, fit_intercept=False, tol=1e-10).fit(FEATURES, y).coef_[0] for y in LABELS]
     assert_allclose(found.coef, exact, atol=1e-3)
 
