@@ -37,6 +37,7 @@ class OutcomeModel(Model):
 
     Attributes:
         held_out: The score of each row that it was fitted to, from a fit without that row, its copies or its group.
+            For more than two classes, that fit lacks the row's whole fold.
     """
 
     function: Outcome
