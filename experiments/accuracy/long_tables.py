@@ -49,7 +49,6 @@ TABLES = {
     "cuts, 5 classes": Table("ggplot2", "diamonds", "cut", kind="class"),
     "storms, 9 classes": Table("dplyr", "storms", "status", "name category", kind="class"),
     "regions, 4 classes": Table("AER", "CPS1988", "region", kind="class"),
-    "injuries, 7 classes": Table("DAAG", "nassCDS", "injSeverity", "caseid dead", kind="class"),
 }
 
 
