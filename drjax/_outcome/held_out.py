@@ -14,7 +14,7 @@ from drjax.solvers._linalg import weighted_gram
 from drjax.solvers._shared_evidence import Posteriors, SharedPosterior
 
 
-def of_one_output(
+def _of_one_output(
     features: Array, likelihood: Likelihood, posterior: Posterior, folds: Array | None
 ) -> tuple[Array, Array]:
     """One output's mean and variance at each row, without that row or without its fold."""
@@ -31,6 +31,17 @@ def of_one_output(
     return cross_fit(without, folds)[0]
 
 
+def of_each_output(features: Array, likelihood: Likelihood, posterior: Posteriors, folds: Array | None) -> Moments:
+    """For a stack of posteriors, and labels that lead with the same axis."""
+
+    def of_output(output: tuple[Array, Posterior]) -> tuple[Array, Array]:
+        y, posterior = output
+        return _of_one_output(features, replace(likelihood, y=y), posterior, folds)
+
+    mean, variance = lax.map(of_output, (likelihood.y, posterior))
+    return Moments(mean.T, variance.T)
+
+
 def fold_masks(rows: Sample, folds: int | None) -> Array:
     """`folds` is None unless groups or the caller decide them."""
     folds = folds or FOLDS
@@ -43,9 +54,4 @@ def held_out_moments(
     if isinstance(posterior, SharedPosterior):
         mean = held_out_classes(features, likelihood, posterior, fold_masks(rows, folds))
         return Moments(mean, posterior.variance(features))
-    held = None if folds is None else fold_masks(rows, folds)
-    mean, variance = lax.map(
-        lambda output: of_one_output(features, replace(likelihood, y=output[0]), output[1], held),
-        (likelihood.y, posterior),
-    )
-    return Moments(mean.T, variance.T)
+    return of_each_output(features, likelihood, posterior, None if folds is None else fold_masks(rows, folds))

@@ -6,9 +6,7 @@ from jax import Array
 from drjax._base.arithmetic import class_indicators
 from drjax._base.sampling import Sample
 from drjax._preprocessing.labelled import Source
-from drjax.solvers._evidence import (
-    Likelihood,
-)
+from drjax.solvers._evidence import Likelihood
 
 
 def mean_count(source: Source) -> Array:

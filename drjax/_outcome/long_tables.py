@@ -9,16 +9,12 @@ from jaxtyping import Float
 from drjax._base.blocks import map_blocks, sum_blocks
 from drjax._base.cross_fitting import cross_fit
 from drjax._base.pytrees import take
-from drjax._outcome.held_out import fold_masks, of_one_output
+from drjax._outcome.held_out import fold_masks, of_each_output
 from drjax._outcome.likelihood import likelihood_of
 from drjax._outcome.many_classes import held_out_classes, refit_classes
 from drjax._outcome.model import FittedOutcome, Moments, Outcome
 from drjax._preprocessing.labelled import Source
-from drjax.solvers._evidence import (
-    Likelihood,
-    Posterior,
-    newton_step,
-)
+from drjax.solvers._evidence import Likelihood, Posterior, newton_step
 from drjax.solvers._linalg import weighted_gram
 from drjax.solvers._line_search import maximize_posterior
 from drjax.solvers._shared_evidence import Posteriors, SharedPosterior
@@ -60,12 +56,7 @@ def _refit_each(model: Outcome, x: Array, likelihood: Likelihood) -> Outcome:
 def _left_out(model: Outcome, x: Array, likelihood: Likelihood) -> Float[Array, "rows outputs"]:
     def block(x: Array, y: Array, counts: Array) -> Array:
         features = model.basis(model.scaler(x))
-
-        def of_output(output: tuple[Array, Posterior]) -> Array:
-            y, posterior = output
-            return of_one_output(features, replace(likelihood, y=y, counts=counts), posterior, None)[0]
-
-        return lax.map(of_output, (y.T, model.posterior)).T
+        return of_each_output(features, replace(likelihood, y=y.T, counts=counts), model.posterior, None).mean
 
     return map_blocks(block, x, likelihood.y.T, likelihood.counts)
 

@@ -187,7 +187,7 @@ class Outcome:
 class FittedOutcome(NamedTuple):
     """The `model`, and the mean of f at each of the source's rows from a fit without it.
 
-    The subsample's rows also have the variance of that.
+    The subsample's rows also have the variance of that. For many classes or a refitted long table, it is the model's.
     """
 
     model: Outcome

@@ -17,7 +17,7 @@ from drjax.solvers._shared_evidence import Posteriors
 
 type Scores = Callable[[Float[Array, "outputs features"]], Float[Array, "outputs rows"]]
 _HALVINGS = 16
-_MOST_STEPS = 20  # two or three are usual, and those that are not needed are skipped
+_MOST_STEPS = 20  # those that are not needed are skipped
 
 
 def search_line(likelihood: Likelihood, start: Posteriors, proposed: Array, scores_of: Scores) -> tuple[Array, Array]:
